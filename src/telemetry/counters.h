@@ -1,0 +1,37 @@
+/* Totals for the process, under the names that the log's `summary` gives them. */
+#ifndef VRAMPOOL_TELEMETRY_COUNTERS_H
+#define VRAMPOOL_TELEMETRY_COUNTERS_H
+
+#include <stdint.h>
+
+#define COUNTERS(X)                                                                                \
+    X(allocations)        /* that succeeded */                                                     \
+    X(spills)             /* allocations that began with bytes off the card */                     \
+    X(refusals)           /* shortages passed on to an allocator that retries */                   \
+    X(failures)           /* allocations that no tier could hold */                                \
+    X(peak_spilled_bytes) /* the most that was off the card at once */                             \
+    X(moves)              /* chunks moved */                                                       \
+    X(moved_in_bytes)     /* into HBM */                                                           \
+    X(moved_out_bytes)    /* out of HBM */                                                         \
+    X(gate_closings)      /* times that submissions were held for a move */                        \
+    X(gate_timeouts)      /* closings given up at their deadline */                                \
+    X(gate_closed_ns)     /* wall time for which submissions were held */                          \
+    X(launches)           /* kernel launches seen, captured ones included */                       \
+    X(graph_launches)
+
+enum counter {
+#define COUNTER_ENUM(name) COUNTER_##name,
+    COUNTERS(COUNTER_ENUM)
+#undef COUNTER_ENUM
+        COUNTER_COUNT
+};
+
+void counter_add(enum counter counter, uint64_t amount);
+
+/* For peaks: keeps the larger of the counter and the value. */
+void counter_raise(enum counter counter, uint64_t value);
+
+uint64_t counter_read(enum counter counter);
+const char *counter_name(enum counter counter);
+
+#endif
