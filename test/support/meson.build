@@ -1,0 +1,22 @@
+kernels_text = custom_target(
+  'kernels.inc',
+  input: ['quote.sed', 'kernels.ptx'],
+  output: 'kernels.inc',
+  command: [find_program('sed'), '-f', '@INPUT0@', '@INPUT1@'],
+  capture: true,
+)
+
+# Naming the library by its path, and not as a target, keeps meson from adding an rpath: the
+# ordinary search must decide between the simulator and NVIDIA's driver.
+driver_path = '/usr/local/cuda/lib64/stubs/libcuda.so'
+
+test_support = declare_dependency(
+  link_with: static_library(
+    'test_support',
+    ['case.c', 'gpu.c', 'runner.c', kernels_text],
+    dependencies: cuda_headers,
+  ),
+  link_args: '-Wl,' + driver_path,
+  include_directories: '.',
+  dependencies: [cuda_headers, threads],
+)
