@@ -9,6 +9,7 @@ project(
 
 cc = meson.get_compiler('c')
 add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wvla', language: 'c')
+add_project_arguments('-DVRAMPOOL_VERSION="@0@"'.format(meson.project_version()), language: 'c')
 
 cuda_headers = declare_dependency(compile_args: ['-isystem', '/usr/local/cuda/include'])
 threads = dependency('threads')

@@ -1,1 +1,10 @@
-base_sources = []
+base_sources = files(
+  'log_path.c',
+  'message.c',
+  'option_table.c',
+  'options.c',
+  'output.c',
+  'size.c',
+  'span.c',
+  'text.c',
+)

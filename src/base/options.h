@@ -31,6 +31,34 @@ struct options {
     char log[PATH_MAX]; /* as typed, with %p and its kin; empty for none */
 };
 
+#define OPTION_PREFIX "VRAMPOOL_"
+
+struct option_row {
+    const char *variable;
+    const char *flag; /* without its dashes; also the option's name in the log */
+    const char *values;
+    const char *fallback; /* the default, in words */
+    const char *help;
+    bool (*parse)(struct span typed, struct options *options, struct text *why);
+    void (*spell)(const struct options *options, struct text *out);
+};
+
+/* Ends with a row whose variable is null. */
+extern const struct option_row option_table[];
+
+/* An empty value changes nothing. A bad one gets a message that calls the option `name`. */
+bool option_parse(const struct option_row *row, const char *name, const char *value,
+                  struct options *options);
+
+/* The option that a mistyped name, less its prefix or dashes, was likely meant for. Or null. */
+const struct option_row *option_suggest(struct span name);
+
+/* Reads every variable. False if any value is bad; each gets a message. */
+bool options_read(struct options *out);
+
+/* False if the environment has a variable that looks like ours and is not; each gets a message. */
+bool options_check_names(void);
+
 /* This process's settings, read from the environment at the first call. Null if a value is bad.
  * Bad values and unknown names get their message once. */
 const struct options *options_get(void);

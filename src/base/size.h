@@ -2,6 +2,9 @@
 #ifndef VRAMPOOL_BASE_SIZE_H
 #define VRAMPOOL_BASE_SIZE_H
 
+#include "base/span.h"
+#include "base/text.h"
+
 #include <stdint.h>
 
 #define KIB ((uint64_t)1 << 10)
@@ -22,6 +25,12 @@ struct size {
 struct size_text {
     char text[24];
 };
+
+/* Reads "16G", "16GB", "16 GiB", "1.5g", "80%" and the like. On failure, says why. */
+bool size_parse(struct span typed, struct size *out, struct text *why);
+
+/* Text that size_parse reads back as the same size. Nothing for an unset one. */
+void size_spell(struct size size, struct text *out);
 
 /* In bytes. An unset size is the whole. */
 uint64_t size_resolve(struct size size, uint64_t whole);

@@ -34,4 +34,7 @@ void counter_raise(enum counter counter, uint64_t value);
 uint64_t counter_read(enum counter counter);
 const char *counter_name(enum counter counter);
 
+/* For a forked child, whose totals are its own. */
+void counters_reset(void);
+
 #endif

@@ -1,1 +1,1 @@
-telemetry_sources = []
+telemetry_sources = files('counters.c', 'log.c', 'record.c')

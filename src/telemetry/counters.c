@@ -1,0 +1,39 @@
+#include "telemetry/counters.h"
+
+#include <stdatomic.h>
+
+static _Atomic uint64_t totals[COUNTER_COUNT];
+
+static const char *const names[COUNTER_COUNT] = {
+#define COUNTER_NAME(name) #name,
+    COUNTERS(COUNTER_NAME)
+#undef COUNTER_NAME
+};
+
+void counter_add(enum counter counter, uint64_t amount)
+{
+    atomic_fetch_add_explicit(&totals[counter], amount, memory_order_relaxed);
+}
+
+void counter_raise(enum counter counter, uint64_t value)
+{
+    uint64_t seen = counter_read(counter);
+    while (seen < value && !atomic_compare_exchange_weak(&totals[counter], &seen, value))
+        continue;
+}
+
+uint64_t counter_read(enum counter counter)
+{
+    return atomic_load_explicit(&totals[counter], memory_order_relaxed);
+}
+
+const char *counter_name(enum counter counter)
+{
+    return names[counter];
+}
+
+void counters_reset(void)
+{
+    for (int i = 0; i < COUNTER_COUNT; i++)
+        atomic_store(&totals[i], 0);
+}
