@@ -1,0 +1,225 @@
+/* The files are described in proc(5), cgroup_namespaces(7), and the kernel's admin-guide under
+ * cgroup-v2 and cgroup-v1/memory. */
+#include "tiers/machine.h"
+
+#include "base/size.h"
+
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+/* Version 1 shows no limit as LONG_MAX rounded down to a page. */
+#define UNLIMITED ((uint64_t)1 << 62)
+
+/* Where a number is: after `key` in a file, or at its start if the key is empty. */
+struct source {
+    const char *file;
+    const char *key;
+};
+
+struct hierarchy {
+    const char *filesystem;
+    const char *controller; /* as listed in /proc/self/cgroup; version 2 lists none */
+    struct source limits[2];
+    struct source usage;
+    /* The file lists, rather than `file` or `cache`: those include shared memory, which stays. */
+    struct source reclaimable[2];
+};
+
+static const struct hierarchy hierarchies[] = {
+    {"cgroup2",
+     NULL,
+     {{"memory.max", ""}, {"memory.high", ""}},
+     {"memory.current", ""},
+     {{"memory.stat", "active_file "}, {"memory.stat", "inactive_file "}}},
+    /* The hierarchical limit covers the ancestors that a container's mount hides. */
+    {"cgroup",
+     "memory",
+     {{"memory.limit_in_bytes", ""}, {"memory.stat", "hierarchical_memory_limit "}},
+     {"memory.usage_in_bytes", ""},
+     {{"memory.stat", "total_active_file "}, {"memory.stat", "total_inactive_file "}}},
+};
+
+struct lines {
+    FILE *file;
+    char *buffer;
+    size_t capacity;
+};
+
+/* A file that cannot be opened has no lines. */
+static struct lines lines_open(const char *directory, const char *name)
+{
+    char buffer[PATH_MAX];
+    struct text path = text_in(buffer, sizeof buffer);
+    text_format(&path, "%s/%s", directory, name);
+    return (struct lines){.file = path.cut ? NULL : fopen(path.start, "re")};
+}
+
+static bool lines_next(struct lines *lines, struct span *line)
+{
+    if (!lines->file || getline(&lines->buffer, &lines->capacity, lines->file) < 0)
+        return false;
+    *line = (struct span){lines->buffer, strcspn(lines->buffer, "\n")};
+    return true;
+}
+
+static void lines_close(struct lines *lines)
+{
+    if (lines->file)
+        fclose(lines->file);
+    free(lines->buffer);
+}
+
+static uint64_t read_number(const char *directory, struct source source, uint64_t otherwise)
+{
+    struct lines lines = lines_open(directory, source.file);
+    uint64_t value = 0;
+    bool found = false;
+    for (struct span line; !found && lines_next(&lines, &line);) {
+        if (span_skip(&line, source.key)) {
+            line = span_trim(line);
+            found = span_digits(&line, &value) > 0;
+        }
+    }
+    lines_close(&lines);
+    return found ? value : otherwise;
+}
+
+static uint64_t least(uint64_t a, uint64_t b)
+{
+    return a < b ? a : b;
+}
+
+static void apply_cgroup(const struct hierarchy *hierarchy, const char *directory,
+                         struct machine_memory *memory)
+{
+    uint64_t limit = least(read_number(directory, hierarchy->limits[0], UNLIMITED),
+                           read_number(directory, hierarchy->limits[1], UNLIMITED));
+    if (limit >= UNLIMITED)
+        return;
+    uint64_t used = read_number(directory, hierarchy->usage, 0);
+    for (size_t i = 0; i < 2; i++)
+        used -= least(used, read_number(directory, hierarchy->reclaimable[i], 0));
+    memory->total = least(memory->total, limit);
+    memory->cgroup_available = least(memory->cgroup_available, limit - least(limit, used));
+}
+
+static bool list_has(struct span list, const char *word)
+{
+    while (list.length)
+        if (span_is(span_cut(&list, ','), word))
+            return true;
+    return false;
+}
+
+/* Lines of /proc/self/cgroup are ID:CONTROLLERS:PATH. */
+static bool find_cgroup(const char *root, const struct hierarchy *hierarchy, struct text *cgroup)
+{
+    struct lines lines = lines_open(root, "proc/self/cgroup");
+    for (struct span line; !cgroup->length && lines_next(&lines, &line);) {
+        span_cut(&line, ':');
+        struct span listed = span_cut(&line, ':');
+        if (hierarchy->controller ? list_has(listed, hierarchy->controller) : listed.length == 0)
+            text_append(cgroup, line.start, line.length);
+    }
+    lines_close(&lines);
+    return cgroup->length && !cgroup->cut;
+}
+
+/* mountinfo writes spaces and backslashes, which systemd's names have, as \ooo. */
+static void add_unescaped(struct text *out, struct span field)
+{
+    for (size_t i = 0; i < field.length; i++) {
+        const char *at = field.start + i;
+        char byte = *at;
+        if (byte == '\\' && i + 3 < field.length) {
+            byte = (char)((at[1] - '0') * 64 + (at[2] - '0') * 8 + (at[3] - '0'));
+            i += 3;
+        }
+        text_append(out, &byte, 1);
+    }
+}
+
+/* What is left of the cgroup's path under a mount of the subtree `top`, or null if it is not in
+ * there. Both are as seen from our cgroup namespace, where /.. leads above its root. */
+static const char *path_under(const char *cgroup, const char *top)
+{
+    size_t length = strcmp(top, "/") == 0 ? 0 : strlen(top);
+    if (strncmp(cgroup, top, length) != 0 || (cgroup[length] && cgroup[length] != '/'))
+        return NULL;
+    const char *rest = cgroup + length;
+    return strncmp(rest, "/../", 4) == 0 || strcmp(rest, "/..") == 0 ? NULL : rest;
+}
+
+struct mount {
+    struct span top; /* the subtree that is mounted */
+    struct span point;
+};
+
+/* Lines of mountinfo are ID PARENT DEVICE TOP POINT ... - TYPE SOURCE OPTIONS. */
+static bool parse_mount(struct span line, const struct hierarchy *hierarchy, struct mount *mount)
+{
+    for (int field = 0; field < 3; field++)
+        span_cut(&line, ' ');
+    mount->top = span_cut(&line, ' ');
+    mount->point = span_cut(&line, ' ');
+    while (line.length && !span_is(span_cut(&line, ' '), "-"))
+        continue;
+    if (!span_is(span_cut(&line, ' '), hierarchy->filesystem))
+        return false;
+    span_cut(&line, ' ');
+    return !hierarchy->controller || list_has(line, hierarchy->controller);
+}
+
+static void apply_mount(const char *root, const struct hierarchy *hierarchy, struct mount mount,
+                        const char *cgroup, struct machine_memory *memory)
+{
+    char buffer[PATH_MAX];
+    struct text top = text_in(buffer, sizeof buffer);
+    add_unescaped(&top, mount.top);
+    const char *below = path_under(cgroup, top.start);
+    if (!below)
+        return;
+
+    struct text directory = text_in(buffer, sizeof buffer);
+    text_add(&directory, root);
+    add_unescaped(&directory, mount.point);
+    apply_cgroup(hierarchy, directory.start, memory);
+    for (struct span rest = span_of(below); rest.length;) {
+        struct span name = span_cut(&rest, '/');
+        if (name.length == 0)
+            continue;
+        text_add(&directory, "/");
+        text_append(&directory, name.start, name.length);
+        apply_cgroup(hierarchy, directory.start, memory);
+    }
+}
+
+static void apply_hierarchy(const char *root, const struct hierarchy *hierarchy,
+                            struct machine_memory *memory)
+{
+    char buffer[PATH_MAX];
+    struct text cgroup = text_in(buffer, sizeof buffer);
+    if (!find_cgroup(root, hierarchy, &cgroup))
+        return;
+    struct lines lines = lines_open(root, "proc/self/mountinfo");
+    struct mount mount;
+    for (struct span line; lines_next(&lines, &line);)
+        if (parse_mount(line, hierarchy, &mount))
+            apply_mount(root, hierarchy, mount, cgroup.start, memory);
+    lines_close(&lines);
+}
+
+bool machine_memory_read(const char *root, struct machine_memory *out)
+{
+    uint64_t total = read_number(root, (struct source){"proc/meminfo", "MemTotal:"}, UNLIMITED);
+    uint64_t available =
+        read_number(root, (struct source){"proc/meminfo", "MemAvailable:"}, UNLIMITED);
+    if (total == UNLIMITED || available == UNLIMITED)
+        return false;
+    *out = (struct machine_memory){total * KIB, available * KIB, UINT64_MAX};
+    for (size_t i = 0; i < sizeof hierarchies / sizeof *hierarchies; i++)
+        apply_hierarchy(root, &hierarchies[i], out);
+    return true;
+}
