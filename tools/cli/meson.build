@@ -1,0 +1,18 @@
+bindir_to_libdir = run_command(
+  'realpath',
+  '--canonicalize-missing',
+  '--no-symlinks',
+  '--relative-to=' + (get_option('prefix') / get_option('bindir')),
+  get_option('prefix') / get_option('libdir'),
+  check: true,
+).stdout().strip()
+
+vrampool_cli = executable(
+  'vrampool',
+  files('environment.c', 'log_file.c', 'main.c', 'preload.c', 'run.c'),
+  base_sources,
+  c_args: '-DBINDIR_TO_LIBDIR="@0@"'.format(bindir_to_libdir),
+  include_directories: src_include,
+  dependencies: threads,
+  install: true,
+)
