@@ -1,0 +1,157 @@
+"""An ordinary PyTorch program: a Llama with random weights, driven by one command a line."""
+
+from __future__ import annotations
+
+import json
+import os
+import sys
+import time
+from typing import Any
+
+import torch
+from accelerate import dispatch_model, infer_auto_device_map, init_empty_weights
+from transformers import AutoModelForCausalLM, LlamaConfig
+
+PROMPT_TOKENS = 512
+DTYPE = torch.bfloat16
+Json = dict[str, Any]
+
+
+class Session:
+    """Each public method is a command, which takes whole numbers."""
+
+    def __init__(self, device: str) -> None:
+        self._device = torch.device(device)
+        self._model: Any = None
+        self._optimizer: torch.optim.Optimizer | None = None
+
+    def ready(self) -> Json:
+        """Answers once the imports are done. The card is untouched until `load`."""
+        return {}
+
+    def load(self, weight_bytes: int, width: int, offload_beyond: int) -> Json:
+        """Builds a model of about that size. Given a limit, accelerate offloads the rest."""
+        self._model = self._optimizer = None
+        model = empty_llama(weight_bytes, width)
+        device_map = {}
+        if offload_beyond:
+            device_map = infer_auto_device_map(
+                model,
+                max_memory={0: offload_beyond, "cpu": 2 * weight_bytes},
+                no_split_module_classes=["LlamaDecoderLayer"],
+            )
+        offloaded = tuple(f"{name}." for name, place in device_map.items() if place == "cpu")
+        generator = torch.Generator(self._device).manual_seed(1)
+        weights = {}
+        for name, parameter in model.named_parameters():
+            weight = torch.ones(parameter.shape, dtype=DTYPE, device=self._device)
+            if weight.dim() > 1:
+                weight.normal_(std=0.02, generator=generator)
+            weights[name] = weight.cpu() if name.startswith(offloaded) else weight
+        model.load_state_dict(weights, assign=True)
+        total = sum(weight.nbytes for weight in weights.values())
+        # A step reads only its own tokens' rows of the input embedding.
+        read = total - model.get_input_embeddings().weight.nbytes
+        if offloaded:
+            self._model = dispatch_model(model, device_map, skip_keys=["past_key_values"])
+        else:
+            self._model = model.to(self._device)
+        return {"bytes": total, "bytes_read": read}
+
+    @torch.inference_mode()
+    def prefill(self, steps: int) -> Json:
+        """Runs a long prompt, up to its first new token."""
+        self._model.eval()
+        prompt = self._prompt(PROMPT_TOKENS)
+        clock = Clock()
+        for _ in range(steps):
+            clock.step(self._model(prompt, logits_to_keep=1).logits.float().sum())
+        return clock.fields()
+
+    @torch.inference_mode()
+    def decode(self, steps: int) -> Json:
+        """Generates greedily after a short prompt."""
+        self._model.eval()
+        output = self._model(self._prompt(8), use_cache=True, logits_to_keep=1)
+        token = output.logits[:, -1:].argmax(-1)
+        token.item()
+        clock = Clock()
+        for _ in range(steps):
+            output = self._model(token, past_key_values=output.past_key_values, use_cache=True)
+            token = output.logits.argmax(-1)
+            clock.step(token)
+        return clock.fields()
+
+    def train(self, steps: int) -> Json:
+        """Takes AdamW steps on one batch."""
+        self._model.train()
+        if not self._optimizer:
+            # The default, unfused step makes a temporary as large as the model.
+            self._optimizer = torch.optim.AdamW(self._model.parameters(), lr=1e-5, fused=True)
+        batch = self._prompt(PROMPT_TOKENS)
+        clock = Clock()
+        for _ in range(steps):
+            loss = self._model(batch, labels=batch, use_cache=False).loss
+            loss.backward()
+            self._optimizer.step()
+            self._optimizer.zero_grad()
+            clock.step(loss)
+        return clock.fields()
+
+    def _prompt(self, tokens: int) -> torch.Tensor:
+        generator = torch.Generator().manual_seed(2)
+        prompt = torch.randint(self._model.config.vocab_size, (1, tokens), generator=generator)
+        return prompt.to(self._device)
+
+
+class Clock:
+    """Wall time and result of each step. Fetching the result waits for all the step's work."""
+
+    def __init__(self) -> None:
+        self._last = time.perf_counter()
+        self._seconds: list[float] = []
+        self._results: list[float] = []
+
+    def step(self, result: torch.Tensor) -> None:
+        """Ends a step."""
+        self._results.append(result.item())
+        now = time.perf_counter()
+        self._seconds.append(now - self._last)
+        self._last = now
+
+    def fields(self) -> Json:
+        """The answer to a command."""
+        return {"steps": self._seconds, "results": self._results}
+
+
+def empty_llama(weight_bytes: int, width: int) -> Any:
+    """Llama 2's proportions (7B has a width of 4096), with as many layers as the size allows."""
+    vocabulary, inner = width * 125 // 16, width * 43 // 16
+    layer = width * (4 * width + 3 * inner)
+    layers = round((weight_bytes // DTYPE.itemsize - 2 * vocabulary * width) / layer)
+    config = LlamaConfig(
+        vocab_size=vocabulary,
+        hidden_size=width,
+        intermediate_size=inner,
+        num_hidden_layers=max(layers, 1),
+        num_attention_heads=width // 128,
+        tie_word_embeddings=False,
+    )
+    with init_empty_weights(include_buffers=False):
+        return AutoModelForCausalLM.from_config(config, dtype=DTYPE)
+
+
+def main() -> None:
+    """Serves commands until the input ends."""
+    answers = os.fdopen(os.dup(1), "w", buffering=1)
+    os.dup2(2, 1)  # whatever a library prints must not pass for an answer
+    # cuDNN's attention plans anew for each sequence length, which would swamp a token's time.
+    torch.backends.cuda.enable_cudnn_sdp(False)
+    session = Session(sys.argv[1])
+    for line in sys.stdin:
+        name, *arguments = line.split()
+        print(json.dumps(getattr(session, name)(*map(int, arguments))), file=answers)
+
+
+if __name__ == "__main__":
+    main()
