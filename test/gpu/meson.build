@@ -1,0 +1,22 @@
+conformance = executable(
+  'conformance',
+  files(
+    'allocation.c',
+    'capture.c',
+    'conformance.c',
+    'copies.c',
+    'costs.c',
+    'graphs.c',
+    'handles.c',
+    'kernels.c',
+    'mapping.c',
+    'pointers.c',
+    'probe.c',
+    'rates.c',
+    'region.c',
+    'transfer.c',
+    'uvm.c',
+    'waits.c',
+  ),
+  dependencies: test_support,
+)

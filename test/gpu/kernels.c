@@ -1,0 +1,107 @@
+/* That the test kernels compute the same in every kind of memory, and what a launch reveals. */
+#include "region.h"
+
+#include <string.h>
+
+static void check_kernels(const char *layout)
+{
+    struct region region = region_create(layout);
+    size_t all = region.chunks * CHUNK / 8;
+    const size_t counts[] = {0, 1, 33, 100003, all - 2};
+    CUdeviceptr p = region.base + 8, indirect = probe_allocate(sizeof p);
+    gpu_fill(indirect, 1, p, probe_stream);
+    for (size_t i = 0; i < TEST_COUNT(counts); i++) {
+        size_t words = counts[i];
+        gpu_fill(region.base, all, 0, probe_stream);
+        gpu_add(p, words, 5, probe_stream);
+        gpu_add_indirect(indirect, words, 7, probe_stream);
+        EXPECT_MSG(probe_sum(p, words * 8) == gpu_sum_of_fill(words, 1 + 5 + 7) &&
+                       probe_sum(region.base, all * 8) == gpu_sum_of_fill(all, 0) + words * (5 + 7),
+                   "%s: wrong over %zu words", layout, words);
+    }
+}
+
+/* Every block of `sum` adds to its output atomically, here from two streams at once. */
+static void check_atomics(const char *layout)
+{
+    const uint64_t rounds = 4;
+    size_t words = CHUNK / 8;
+    CUdeviceptr input = probe_allocate(CHUNK), out = region_create(layout).base;
+    CUstream streams[] = {probe_stream, probe_new_stream()};
+    gpu_fill(input, words, 1, probe_stream);
+    gpu_fill(out, 1, 0, probe_stream);
+    CU(cuStreamSynchronize(probe_stream));
+    for (size_t i = 0; i < 2 * rounds; i++)
+        gpu_sum(input, words, 3, out, streams[i % 2]);
+    CU(cuCtxSynchronize());
+    EXPECT_MSG(probe_sum(out, 8) == 2 * rounds * gpu_sum_of_fill(words, 1), "%s: atomics lost",
+               layout);
+}
+
+static void results(void)
+{
+    static const char *const layouts[] = {"native", "d", "registered", "h", "c", "dhd"};
+    probe_open();
+    for (size_t i = 0; i < TEST_COUNT(layouts); i++) {
+        check_kernels(layouts[i]);
+        check_atomics(layouts[i]);
+    }
+}
+
+/* Bit 0 of a question picks the call, and bit 1 crosses it with the other call's handle. */
+static const char *const questions[] = {
+    "cuFuncGetParamInfo of a CUfunction",
+    "cuKernelGetParamInfo of a CUkernel",
+    "cuFuncGetParamInfo of a CUkernel",
+    "cuKernelGetParamInfo of a CUfunction",
+};
+
+static CUkernel library_sum;
+
+static void load_library(void)
+{
+    CUlibrary library;
+    CU(cuLibraryLoadData(&library, gpu_kernels_ptx, NULL, NULL, 0, NULL, NULL, 0));
+    CU(cuLibraryGetKernel(&library_sum, library, "sum"));
+}
+
+static CUresult parameter(size_t question, size_t index, size_t *offset, size_t *size)
+{
+    void *handle = question == 1 || question == 2 ? (void *)library_sum : (void *)gpu.sum;
+    return question % 2 ? cuKernelGetParamInfo(handle, index, offset, size)
+                        : cuFuncGetParamInfo(handle, index, offset, size);
+}
+
+static void probe_parameters(size_t question, struct finding *findings)
+{
+    const int repeats = 1000;
+    size_t offset, size;
+    CUresult result = CUDA_SUCCESS;
+    for (size_t index = 0; index < 8 && result == CUDA_SUCCESS; index++)
+        if ((result = parameter(question, index, &offset, &size)) == CUDA_SUCCESS)
+            finding_add(&findings[question], "%zu+%zu", offset, size);
+    finding_add(&findings[question], "error-%d", result);
+    double start = test_wall_seconds();
+    for (int i = 0; i < repeats; i++)
+        parameter(question, 0, &offset, &size);
+    test_figure(probe_key("%s, wall ns", questions[question]),
+                (test_wall_seconds() - start) / repeats * 1e9);
+}
+
+static void report_parameters(size_t question, const struct finding *findings)
+{
+    test_answer(questions[question], "%s", findings[question].text);
+    EXPECT(question >= 2 || strcmp(findings[question].text, "0+8 8+8 16+4 24+8 error-1") == 0);
+}
+
+static void survey_parameters(void)
+{
+    survey_run(
+        &(struct survey){TEST_COUNT(questions), load_library, probe_parameters, report_parameters});
+}
+
+const struct test_case kernel_cases[] = {
+    {"kernel/results-and-atomics", .run = results},
+    {"kernel/parameters", .run = survey_parameters},
+    {0},
+};

@@ -1,0 +1,152 @@
+/* The rules of mapping, and what outlives a context. */
+#include "region.h"
+
+enum {
+    SEED = 9
+};
+
+static bool holds_seed(CUdeviceptr p, size_t bytes)
+{
+    return probe_sum(p, bytes) == gpu_sum_of_fill(bytes / 8, SEED);
+}
+
+static void write_seed(CUdeviceptr p, size_t bytes)
+{
+    gpu_fill(p, bytes / 8, SEED, probe_stream);
+    CU(cuStreamSynchronize(probe_stream));
+}
+
+static void try_parts(char kind)
+{
+    CUmemGenericAllocationHandle handle = chunk_create(CHUNK, kind);
+    CUdeviceptr base = region_reserve(3 * CHUNK);
+    CUresult result = cuMemMap(base + CHUNK, CHUNK / 2, 0, handle, 0);
+    probe_code(probe_key("%c: mapping half a handle", kind), result);
+    result = cuMemMap(base + 2 * CHUNK, CHUNK / 2, CHUNK / 2, handle, 0);
+    probe_code(probe_key("%c: mapping from an offset", kind), result);
+    CU(cuMemMap(base, CHUNK, 0, handle, 0));
+    EXPECT(cuMemMap(base, CHUNK, 0, handle, 0) != CUDA_SUCCESS);
+    result = chunk_grant(base, CHUNK / 2, kind);
+    probe_code(probe_key("%c: access to half a mapping", kind), result);
+    result = cuMemUnmap(base, CHUNK / 2);
+    EXPECT(probe_code(probe_key("%c: unmapping half a mapping", kind), result) != CUDA_SUCCESS);
+}
+
+static void try_several_mappings(void)
+{
+    static const char layout[] = "dhhd";
+    size_t bytes = 4 * CHUNK;
+    struct region region = region_create(layout);
+    write_seed(region.base, bytes);
+    if (probe_code("one unmap over four mappings", cuMemUnmap(region.base, bytes)) != CUDA_SUCCESS)
+        return;
+    for (size_t i = 0; i < region.chunks; i++)
+        CU(cuMemMap(region.base + i * CHUNK, CHUNK, 0, region.handles[i], 0));
+    if (probe_code("one grant over a mixed range", chunk_grant(region.base, bytes, 'd')) ==
+        CUDA_SUCCESS)
+        EXPECT(holds_seed(region.base, bytes));
+    probe_code("one grant to the CPU over a mixed range", chunk_grant(region.base, bytes, 'c'));
+    CU(cuMemUnmap(region.base + CHUNK, CHUNK));
+    EXPECT(probe_code("one grant over a hole", chunk_grant(region.base, bytes, 'd')) !=
+           CUDA_SUCCESS);
+    probe_code("one unmap over a hole", cuMemUnmap(region.base, bytes));
+}
+
+/* A move as the library makes it: the new chunk is filled at a second address, then remapped. */
+static void check_move(const char *from, const char *to)
+{
+    struct region home = region_create(from), staging = region_create(to);
+    write_seed(home.base, CHUNK);
+    EXPECT_CU(cuMemcpyDtoDAsync(staging.base, home.base, CHUNK, probe_stream), CUDA_SUCCESS);
+    CU(cuStreamSynchronize(probe_stream));
+    CU(cuMemUnmap(home.base, CHUNK));
+    chunk_map(home.base, CHUNK, staging.handles[0], *to);
+    EXPECT(holds_seed(home.base, CHUNK));
+    CU(cuMemUnmap(staging.base, CHUNK));
+    CU(cuMemRelease(staging.handles[0]));
+    EXPECT(holds_seed(home.base, CHUNK));
+}
+
+static void try_without_context(char kind)
+{
+    CUmemAllocationProp properties = chunk_properties(kind);
+    CUmemGenericAllocationHandle handle = 0;
+    CUdeviceptr base = 0;
+    struct finding codes = {0};
+    CU(cuCtxSetCurrent(NULL));
+    finding_add(&codes, "reserve=%d", cuMemAddressReserve(&base, CHUNK, 0, 0, 0));
+    CUresult result = cuMemCreate(&handle, CHUNK, &properties, 0);
+    finding_add(&codes, "create=%d", result);
+    for (int use = 0; use < 2 && result == CUDA_SUCCESS; use++) {
+        finding_add(&codes, "map=%d", cuMemMap(base, CHUNK, 0, handle, 0));
+        result = chunk_grant(base, CHUNK, kind);
+        finding_add(&codes, "access=%d", result);
+        CU(cuCtxSetCurrent(gpu.context));
+        EXPECT(result != CUDA_SUCCESS || probe_works(base, CHUNK));
+        CU(cuCtxSetCurrent(NULL));
+        finding_add(&codes, "unmap=%d", cuMemUnmap(base, CHUNK));
+    }
+    if (handle)
+        finding_add(&codes, "release=%d", cuMemRelease(handle));
+    finding_add(&codes, "free=%d", cuMemAddressFree(base, CHUNK));
+    test_answer(probe_key("%c: fresh then recycled, with no current context", kind), "%s",
+                codes.text);
+    CU(cuCtxSetCurrent(gpu.context));
+}
+
+static void rules(void)
+{
+    probe_open();
+    check_move("d", "h");
+    check_move("h", "d");
+    try_without_context('d');
+    try_without_context('h');
+    try_several_mappings();
+    try_parts('d');
+    try_parts('h');
+}
+
+static void reset(void)
+{
+    size_t size;
+    CUdeviceptr p;
+    probe_open();
+    struct region region = region_create("dh");
+    CUdeviceptr native = probe_allocate(64 * MIB);
+    void *host = probe_pageable(CHUNK);
+    region_register(host, CHUNK);
+    write_seed(region.base, 2 * CHUNK);
+
+    CUcontext before = gpu.context;
+    CU(cuDevicePrimaryCtxReset(gpu.device));
+    CUresult result = cuMemAlloc(&p, 8);
+    probe_code("cuMemAlloc before retaining again", result);
+    CU(cuDevicePrimaryCtxRetain(&gpu.context, gpu.device));
+    CU(cuCtxSetCurrent(gpu.context));
+    test_answer("the context keeps its handle", "%s", probe_yes_no(gpu.context == before));
+    probe_code("cuMemGetAddressRange of cuMemAlloc memory",
+               cuMemGetAddressRange(NULL, &size, native));
+    probe_code("cuMemHostGetDevicePointer", cuMemHostGetDevicePointer(&p, host, 0));
+    probe_code("cuMemHostUnregister", cuMemHostUnregister(host));
+
+    gpu_load_kernels();
+    probe_stream = probe_new_stream();
+    probe_word = probe_allocate(sizeof(uint64_t));
+    CUmemLocation device = chunk_properties('d').location;
+    for (size_t i = 0; i < region.chunks; i++) {
+        unsigned long long access = 0;
+        result = cuMemGetAccess(&access, &device, region.base + i * CHUNK);
+        test_answer(probe_key("cuMemGetAccess of chunk %zu", i), "%d, flags %llu", result, access);
+        /* Mapped anew, so that no kernel relies on page tables that the reset may have dropped. */
+        EXPECT_CU(cuMemUnmap(region.base + i * CHUNK, CHUNK), CUDA_SUCCESS);
+        chunk_map(region.base + i * CHUNK, CHUNK, region.handles[i], 'd');
+    }
+    EXPECT(holds_seed(region.base, 2 * CHUNK));
+    region_unmap_and_free(&region);
+}
+
+const struct test_case mapping_cases[] = {
+    {"mapping/rules", .run = rules},
+    {"mapping/primary-context-reset", .run = reset},
+    {0},
+};

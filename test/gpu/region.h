@@ -1,0 +1,40 @@
+/* Memory of each kind that the library can hand to a program. */
+#ifndef CONFORMANCE_REGION_H
+#define CONFORMANCE_REGION_H
+
+#include "probe.h"
+
+#define CHUNK (4 * MIB)
+
+/*
+ * A layout is "native" (cuMemAlloc), "registered" (mmap and cuMemHostRegister, through its device
+ * pointer), or one letter for each chunk of a reservation:
+ *   d  device
+ *   h  host: HOST_NUMA on the GPU's node, or HOST where the driver refuses that
+ *   c  the same, with CPU access granted
+ *   H  HOST
+ */
+enum {
+    REGION_MAX_CHUNKS = 4
+};
+struct region {
+    CUdeviceptr base;
+    size_t chunks; /* one if native or registered */
+    CUmemGenericAllocationHandle handles[REGION_MAX_CHUNKS];
+};
+
+struct region region_create(const char *layout);
+void region_unmap_and_free(const struct region *region);
+CUdeviceptr region_reserve(size_t bytes);
+CUdeviceptr region_register(void *host, size_t bytes);
+
+/* The properties and access grants of a chunk, by its letter. */
+CUmemAllocationProp chunk_properties(char kind);
+CUresult chunk_grant(CUdeviceptr address, size_t bytes, char kind);
+CUmemGenericAllocationHandle chunk_create(size_t bytes, char kind);
+void chunk_map(CUdeviceptr address, size_t bytes, CUmemGenericAllocationHandle handle, char kind);
+
+/* Creates and maps a chunk whose only reference is the mapping. */
+void chunk_back(CUdeviceptr address, size_t bytes, char kind);
+
+#endif

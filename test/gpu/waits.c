@@ -1,0 +1,172 @@
+/* Which calls wait for running work, and which events cover it. */
+#include "region.h"
+
+#include <unistd.h>
+
+#define BUSY_BYTES (128 * MIB)
+#define LONG_HOLD_SECONDS 1.0
+#define POLL_SECONDS 0.03
+
+enum {
+    BUSY_PASSES = 1200 /* about 50 ms on an H100 */
+};
+
+static CUdeviceptr busy_buffer;
+static double call_started;
+
+static void start_kernel(void)
+{
+    gpu_sum(busy_buffer, BUSY_BYTES / 8, BUSY_PASSES, probe_word, probe_stream);
+    call_started = test_wall_seconds();
+}
+
+static bool waited_for_kernel(const char *name, CUresult result)
+{
+    double seconds = test_wall_seconds() - call_started;
+    bool waited = cuStreamQuery(probe_stream) == CUDA_SUCCESS;
+    CU(cuStreamSynchronize(probe_stream));
+    test_answer(name, "%d, %s after %.2f ms", result, waited ? "waited" : "returned",
+                seconds * 1e3);
+    EXPECT_MSG(result == CUDA_SUCCESS, "%s gave %d", name, result);
+    return waited;
+}
+
+/* Makes the call while an unrelated kernel runs on a non-blocking stream. */
+#define WAITS(call, ...)                                                                           \
+    (start_kernel(), result = (call), waited_for_kernel(probe_key(__VA_ARGS__), result))
+
+static void try_mapping(char kind)
+{
+    CUresult result;
+    CUmemAllocationProp properties = chunk_properties(kind);
+    CUmemGenericAllocationHandle handle = 0;
+    CUdeviceptr base = 0;
+    WAITS(cuMemAddressReserve(&base, CHUNK, 0, 0, 0), "%c: cuMemAddressReserve", kind);
+    WAITS(cuMemCreate(&handle, CHUNK, &properties, 0), "%c: cuMemCreate", kind);
+    WAITS(cuMemMap(base, CHUNK, 0, handle, 0), "%c: cuMemMap", kind);
+    WAITS(chunk_grant(base, CHUNK, kind), "%c: cuMemSetAccess", kind);
+    WAITS(cuMemUnmap(base, CHUNK), "%c: cuMemUnmap", kind);
+    WAITS(cuMemRelease(handle), "%c: cuMemRelease", kind);
+    WAITS(cuMemAddressFree(base, CHUNK), "%c: cuMemAddressFree", kind);
+}
+
+static void calls_beside_a_kernel(void)
+{
+    static const size_t sizes[] = {256, MIB, 2 * MIB, 256 * MIB};
+    CUresult result;
+    size_t free_bytes, total;
+    probe_open();
+    busy_buffer = probe_allocate(BUSY_BYTES);
+    CHECK(probe_works(busy_buffer, BUSY_BYTES));
+    EXPECT(WAITS(cuCtxSynchronize(), "cuCtxSynchronize"));
+    WAITS(cuMemGetInfo(&free_bytes, &total), "cuMemGetInfo");
+    CUevent event = probe_new_event();
+    WAITS(cuCtxRecordEvent(gpu.context, event), "cuCtxRecordEvent");
+    for (size_t i = 0; i < TEST_COUNT(sizes); i++) {
+        CUdeviceptr p = 0;
+        WAITS(cuMemAlloc(&p, sizes[i]), "cuMemAlloc of %zu bytes", sizes[i]);
+        WAITS(cuMemFree(p), "cuMemFree of %zu bytes", sizes[i]);
+    }
+    try_mapping('d');
+    try_mapping('h');
+    void *host = probe_pageable(CHUNK);
+    WAITS(cuMemHostRegister(host, CHUNK, CU_MEMHOSTREGISTER_DEVICEMAP), "cuMemHostRegister");
+    WAITS(cuMemHostUnregister(host), "cuMemHostUnregister");
+    CUdeviceptr native = probe_allocate(CHUNK);
+    WAITS(cuMemFreeAsync(native, probe_stream), "cuMemFreeAsync of cuMemAlloc memory");
+}
+
+static struct hold hold;
+static CUstream held_stream;
+
+static void hold_stream(void)
+{
+    hold_start(&hold, LONG_HOLD_SECONDS, held_stream);
+    gpu_add(probe_word, 1, 1, held_stream);
+}
+
+static void drain_stream(void)
+{
+    CU(cuStreamSynchronize(held_stream));
+}
+
+static CUresult record_on_context(CUevent event)
+{
+    return cuCtxRecordEvent(gpu.context, event);
+}
+
+static CUresult record_on_legacy_stream(CUevent event)
+{
+    return cuEventRecord(event, CU_STREAM_LEGACY);
+}
+
+static bool stays_pending(CUevent event)
+{
+    for (double end = test_wall_seconds() + POLL_SECONDS; test_wall_seconds() < end; usleep(100))
+        if (cuEventQuery(event) != CUDA_ERROR_NOT_READY)
+            return false;
+    return true;
+}
+
+/* Whether the event waits for work that another thread put on the stream. */
+static bool covers(const char *name, CUresult (*record)(CUevent), CUstream stream)
+{
+    struct helper helper;
+    CUevent event = probe_new_event();
+    held_stream = stream;
+    helper_start(&helper, hold_stream, drain_stream);
+    CU(record(event));
+    EXPECT_MSG(!hold.ended, "%s: recording blocked", name);
+    bool covered = stays_pending(event) || hold.ended;
+    hold.released = true;
+    helper_finish(&helper);
+    CU(cuEventSynchronize(event));
+    test_answer(name, "%s", probe_yes_no(covered));
+    return covered;
+}
+
+/* A drain that gives up must not leave the program's streams waiting for each other. */
+static void context_event_orders_nothing(CUstream idle)
+{
+    CUevent later = probe_new_event();
+    held_stream = probe_stream;
+    hold_stream();
+    CU(record_on_context(probe_new_event()));
+    CU(cuEventRecord(later, idle));
+    bool pending = stays_pending(later);
+    hold.released = true;
+    CU(cuCtxSynchronize());
+    test_answer(probe_key("a context event holds up later work on %s",
+                          idle ? "another stream" : "the legacy stream"),
+                "%s", probe_yes_no(pending));
+}
+
+static void event_coverage(void)
+{
+    probe_open();
+    EXPECT(covers("a context event covers a non-blocking stream", record_on_context, probe_stream));
+    EXPECT(covers("a context event covers a per-thread stream", record_on_context,
+                  CU_STREAM_PER_THREAD));
+    EXPECT(covers("a context event covers the legacy stream", record_on_context, CU_STREAM_LEGACY));
+    EXPECT(covers("a legacy event covers a per-thread stream", record_on_legacy_stream,
+                  CU_STREAM_PER_THREAD));
+    covers("a legacy event covers a non-blocking stream", record_on_legacy_stream, probe_stream);
+    context_event_orders_nothing(probe_new_stream());
+    context_event_orders_nothing(NULL);
+
+    CUevent event = probe_new_event();
+    held_stream = probe_new_stream();
+    hold_stream();
+    CU(cuStreamDestroy(held_stream));
+    CU(record_on_context(event));
+    test_answer("a context event covers a destroyed stream", "%s",
+                hold.ended ? "destroying waited" : probe_yes_no(stays_pending(event)));
+    hold.released = true;
+    CU(cuCtxSynchronize());
+}
+
+const struct test_case wait_cases[] = {
+    {"wait/event-coverage", event_coverage, .alone = true},
+    {"wait/calls-beside-a-kernel", calls_beside_a_kernel, .alone = true},
+    {0},
+};
