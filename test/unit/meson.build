@@ -1,0 +1,30 @@
+# Each is NAME.c here, with the sources that it tests beyond src/base.
+unit_tests = {
+  'log': telemetry_sources,
+  'machine': files('../../src/tiers/machine.c'),
+  'options': [],
+  'size': [],
+}
+
+unit_dependencies = [
+  dependency('criterion', required: get_option('unit_tests'), disabler: true),
+  dependency('jansson', required: get_option('unit_tests'), disabler: true),
+  cc.find_library('m'),
+  threads,
+  declare_dependency(
+    include_directories: src_include,
+    compile_args: [
+      '-DDOCS_DIRECTORY="@0@"'.format(meson.project_source_root() / 'docs'),
+      '-fsanitize=undefined',
+      '-fno-sanitize-recover=all',
+    ],
+    link_args: '-fsanitize=undefined',
+  ),
+]
+
+unit_support = static_library('support', 'support.c', base_sources, dependencies: unit_dependencies)
+
+foreach name, sources : unit_tests
+  program = executable(name, name + '.c', sources, link_with: unit_support, dependencies: unit_dependencies)
+  test(name, program, args: '--tap=-', protocol: 'tap', suite: 'unit', timeout: 120)
+endforeach
