@@ -11,8 +11,21 @@ cc = meson.get_compiler('c')
 add_project_arguments('-D_GNU_SOURCE', '-Wshadow', '-Wvla', language: 'c')
 add_project_arguments('-DVRAMPOOL_VERSION="@0@"'.format(meson.project_version()), language: 'c')
 
-cuda_headers = declare_dependency(compile_args: ['-isystem', '/usr/local/cuda/include'])
+cuda_include = run_command('tools/cuda-include', check: false).stdout().strip()
+if cuda_include == ''
+  error('found no cuda.h of CUDA 13.0 or later: run tools/setup --light, or set CUDA_HOME')
+endif
+summary('CUDA headers', cuda_include)
+cuda_headers = declare_dependency(compile_args: ['-isystem', cuda_include])
 threads = dependency('threads')
+
+# A build directory that is copied to a GPU machine still knows what it was built from.
+vcs_tag(
+  input: 'tools/commit.in',
+  output: 'commit',
+  command: ['git', 'describe', '--always', '--dirty'],
+  fallback: 'unknown',
+)
 
 subdir('src')
 subdir('tools/simulator')
