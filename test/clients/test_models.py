@@ -1,0 +1,41 @@
+"""The examples, unmodified, at more than the card's size."""
+
+STEPS = 6
+
+
+def run_example(launcher, script, cards):
+    """Returns the summary, and on a GPU checks every printed figure against a native run."""
+    pooled, native = launcher.pooled(script), launcher.reference(script)
+    lines = pooled.succeed().stdout.splitlines()
+    assert [line.split(":")[0] for line in lines] == [f"step {i}" for i in range(STEPS)]
+    assert pooled.summary["peak_spilled_bytes"] >= (cards - 1) * launcher.card
+    assert pooled.summary["failures"] == 0
+    assert pooled.summary["launches"] > 100 * STEPS
+    if native:
+        assert pooled.stdout == native.succeed().stdout
+        assert "nan" not in pooled.stdout
+        assert len({line.split(":")[1] for line in lines}) == STEPS
+    return pooled.summary
+
+
+def test_adamw_trains_at_two_cards(launcher, record_property):
+    script = launcher.example("train", 2, "--steps", STEPS)
+    record_property("summary", run_example(launcher, script, 2))
+
+
+def test_adamw_runs_out_of_memory_with_the_engine_off(launcher):
+    job = launcher.pooled(launcher.example("train", 2), "--engine=off").wait()
+    assert job.status == 1
+    assert "torch.OutOfMemoryError" in job.stderr
+
+
+def test_llama_generates_at_1_3_cards(launcher, record_property):
+    script = launcher.example("generate", 1.3, "--tokens", STEPS)
+    record_property("summary", run_example(launcher, script, 1.3))
+
+
+def test_a_model_that_fits_spills_nothing(launcher):
+    job = launcher.pooled(launcher.example("train", 0.25, "--steps", 2)).succeed()
+    assert job.summary["launches"] > 0
+    for counter in ("spills", "refusals", "moves", "gate_closings"):
+        assert job.summary[counter] == 0, counter
