@@ -28,3 +28,12 @@ foreach name, sources : unit_tests
   program = executable(name, name + '.c', sources, link_with: unit_support, dependencies: unit_dependencies)
   test(name, program, args: '--tap=-', protocol: 'tap', suite: 'unit', timeout: 120)
 endforeach
+
+test(
+  'launcher',
+  find_program('launcher'),
+  args: meson.project_build_root(),
+  protocol: 'tap',
+  suite: 'unit',
+  timeout: 120,
+)

@@ -22,7 +22,7 @@ struct layout {
 static const struct layout installed = {
     BINDIR_TO_LIBDIR "/libvrampool.so",
     BINDIR_TO_LIBDIR "/vrampool/simulator",
-    BINDIR_TO_LIBDIR "/vrampool/simulator/standins",
+    BINDIR_TO_LIBDIR "/vrampool/simulator",
 };
 
 static const struct layout built = {
@@ -67,9 +67,10 @@ static bool resolve(const char *directory, const char *name, char resolved[PATH_
     return found;
 }
 
+/* The driver is left to the search path, so that programs reach it as they would a real one. */
 static int is_standin(const struct dirent *entry)
 {
-    return fnmatch("lib*.so.+([0-9])", entry->d_name, FNM_EXTMATCH) == 0;
+    return fnmatch("lib!(cuda).so.+([0-9])", entry->d_name, FNM_EXTMATCH) == 0;
 }
 
 /* Python wheels load NVIDIA's libraries by full path, which no search path overrides. */
