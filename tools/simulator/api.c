@@ -1,0 +1,198 @@
+#include "api.h"
+
+#include "context.h"
+#include "ledger.h"
+#include "report.h"
+#include "settings.h"
+
+#include <search.h>
+#include <signal.h>
+#include <stdatomic.h>
+#include <stdio.h>
+
+pthread_mutex_t api_lock = PTHREAD_MUTEX_INITIALIZER;
+_Thread_local struct caller caller;
+
+/* Set by the _ptds and _ptsz exports just before they jump to the plain one. */
+_Thread_local bool api_per_thread_call;
+
+static atomic_bool initialised;
+static bool forked;
+static void *objects;
+
+uint64_t next_serial(void)
+{
+    static uint64_t serial;
+    return ++serial;
+}
+
+void *checked(void *allocated)
+{
+    if (!allocated) {
+        report_say("this machine is out of memory");
+        abort();
+    }
+    return allocated;
+}
+
+void *zalloc(size_t bytes)
+{
+    return checked(calloc(1, MAX(bytes, 1)));
+}
+
+void *duplicate(const void *source, size_t bytes)
+{
+    return bytes ? memcpy(checked(malloc(bytes)), source, bytes) : NULL;
+}
+
+void start_thread(void *(*run)(void *), void *argument)
+{
+    sigset_t all;
+    sigset_t before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, run, argument);
+    if (error) {
+        report_say("cannot start a thread: %s", strerror(error));
+        abort();
+    }
+    pthread_detach(thread);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+}
+
+void caller_catch_up(double time)
+{
+    caller.now = MAX(caller.now, time);
+    totals.seconds = MAX(totals.seconds, time);
+}
+
+void caller_charge(double seconds)
+{
+    caller_catch_up(caller.now + seconds);
+}
+
+/* CUDASIM_FAIL may name a function with or without its _v2. */
+static CUresult injected_failure(const char *name)
+{
+    static uint64_t calls;
+    const struct failure *fail = &settings.fail;
+    size_t length = strlen(fail->function);
+    if (!length || strncmp(name, fail->function, length) != 0 ||
+        (name[length] != '\0' && name[length] != '_'))
+        return CUDA_SUCCESS;
+    return ++calls == fail->nth ? (CUresult)fail->error : CUDA_SUCCESS;
+}
+
+static CUresult admit(enum api_need need)
+{
+    if (!caller.id) {
+        caller.id = next_serial();
+        caller.now = totals.seconds;
+    }
+    if (caller.in_host_function)
+        return report_violation(CUDA_ERROR_NOT_PERMITTED, "%s from a host function", caller.call);
+    TRY(injected_failure(caller.call));
+    return need == NEED_CONTEXT ? context_usable(context_current()) : CUDA_SUCCESS;
+}
+
+CUresult api_enter(const char *name, enum api_need need)
+{
+    caller.call = name;
+    caller.per_thread_stream = api_per_thread_call;
+    api_per_thread_call = false;
+    if (!initialised || forked)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    pthread_mutex_lock(&api_lock);
+    CUresult result = admit(need);
+    if (result != CUDA_SUCCESS)
+        pthread_mutex_unlock(&api_lock);
+    return result;
+}
+
+void api_leave(const CUresult *entered)
+{
+    if (*entered == CUDA_SUCCESS)
+        pthread_mutex_unlock(&api_lock);
+}
+
+CUresult api_since(int version)
+{
+    return settings.driver_version < version ? CUDA_ERROR_NOT_SUPPORTED : CUDA_SUCCESS;
+}
+
+static void note_fork(void)
+{
+    forked = true;
+}
+
+static CUresult initialise(void)
+{
+    REQUIRE(settings_load());
+    if (settings.gpus == 0)
+        return CUDA_ERROR_NO_DEVICE;
+    if (!ledger_join())
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    report_start();
+    pthread_atfork(NULL, NULL, note_fork);
+    initialised = true;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuInit(unsigned Flags)
+{
+    if (forked)
+        return CUDA_ERROR_NOT_INITIALIZED;
+    REQUIRE(Flags == 0);
+    pthread_mutex_lock(&api_lock);
+    CUresult result = initialised ? CUDA_SUCCESS : initialise();
+    pthread_mutex_unlock(&api_lock);
+    return result;
+}
+
+CUresult cuDriverGetVersion(int *driverVersion)
+{
+    REQUIRE(driverVersion);
+    settings_load();
+    *driverVersion = settings.driver_version;
+    return CUDA_SUCCESS;
+}
+
+__attribute__((destructor)) static void finish(void)
+{
+    if (!initialised || forked)
+        return;
+    pthread_mutex_lock(&api_lock);
+    report_write();
+    pthread_mutex_unlock(&api_lock);
+}
+
+static int compare_handles(const void *a, const void *b)
+{
+    return ((uintptr_t)a > (uintptr_t)b) - ((uintptr_t)a < (uintptr_t)b);
+}
+
+void *object_new(enum object_kind kind, size_t bytes, CUcontext context)
+{
+    struct object *object = zalloc(bytes);
+    *object = (struct object){kind, context, context ? context->id : 0};
+    checked(tsearch(object, &objects, compare_handles));
+    return object;
+}
+
+bool object_is(const void *handle, enum object_kind kind)
+{
+    const struct object *object = handle;
+    return object && tfind(object, &objects, compare_handles) && object->kind == kind &&
+           (!object->context || object->context->id == object->context_id);
+}
+
+CUresult object_check(const void *handle, enum object_kind kind)
+{
+    return object_is(handle, kind) ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+void object_retire(void *handle)
+{
+    tdelete(handle, &objects, compare_handles);
+}

@@ -1,0 +1,170 @@
+#include "capture.h"
+#include "profile.h"
+
+struct CUevent_st {
+    struct object object;
+    unsigned flags;
+    struct op *recorded;
+    struct capture_point captured;
+};
+
+static CUresult check_event(CUevent event)
+{
+    TRY(object_check(event, OBJECT_EVENT));
+    return event->object.context->fault;
+}
+
+static CUresult check_event_of(CUevent event, CUcontext context)
+{
+    TRY(check_event(event));
+    return event->object.context == context ? CUDA_SUCCESS : CUDA_ERROR_INVALID_HANDLE;
+}
+
+/* Takes over the reference to the operation. */
+static void set_recorded(CUevent event, struct op *op)
+{
+    op_drop(event->recorded);
+    event->recorded = op;
+    capture_point_clear(&event->captured);
+}
+
+CUresult cuEventCreate(CUevent *phEvent, unsigned Flags)
+{
+    API_ENTER(NEED_CONTEXT);
+    REQUIRE(phEvent && Flags < 2 * CU_EVENT_INTERPROCESS);
+    *phEvent = object_new(OBJECT_EVENT, sizeof **phEvent, context_current());
+    (*phEvent)->flags = Flags;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventDestroy(CUevent hEvent)
+{
+    API_ENTER(NEED_INIT);
+    TRY(object_check(hEvent, OBJECT_EVENT));
+    set_recorded(hEvent, NULL);
+    object_retire(hEvent);
+    free(hEvent);
+    return CUDA_SUCCESS;
+}
+
+static CUresult record(CUevent event, CUstream stream)
+{
+    TRY(stream_resolve(&stream));
+    TRY(check_event_of(event, stream->object.context));
+    TRY(capture_check_legacy(stream));
+    caller_charge(EVENT_COST);
+    if (stream->capture) {
+        set_recorded(event, NULL);
+        return capture_record(stream, &event->captured);
+    }
+    queue_submit(stream, (struct work){.kind = WORK_MARKER}, NULL);
+    set_recorded(event, op_hold(stream->last));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventRecord(CUevent hEvent, CUstream hStream)
+{
+    API_ENTER(NEED_INIT);
+    return record(hEvent, hStream);
+}
+
+CUresult cuEventRecordWithFlags(CUevent hEvent, CUstream hStream, unsigned flags)
+{
+    API_ENTER(NEED_INIT);
+    return flags ? CUDA_ERROR_NOT_SUPPORTED : record(hEvent, hStream);
+}
+
+static CUresult check_for_wait(CUevent event)
+{
+    TRY(check_event(event));
+    TRY(capture_forbid_point(&event->captured));
+    return capture_check_wait();
+}
+
+CUresult cuEventQuery(CUevent hEvent)
+{
+    API_ENTER(NEED_INIT);
+    TRY(check_for_wait(hEvent));
+    return queue_poll(hEvent->recorded) ? hEvent->object.context->fault : CUDA_ERROR_NOT_READY;
+}
+
+CUresult cuEventSynchronize(CUevent hEvent)
+{
+    API_ENTER(NEED_INIT);
+    TRY(check_for_wait(hEvent));
+    CUcontext context = hEvent->object.context;
+    queue_wait(hEvent->recorded);
+    return context->fault;
+}
+
+static CUresult check_timed(CUevent event)
+{
+    TRY(check_event(event));
+    TRY(capture_forbid_point(&event->captured));
+    if (!event->recorded || (event->flags & CU_EVENT_DISABLE_TIMING))
+        return CUDA_ERROR_INVALID_HANDLE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuEventElapsedTime(float *pMilliseconds, CUevent hStart, CUevent hEnd)
+{
+    API_ENTER(NEED_INIT);
+    REQUIRE(pMilliseconds);
+    TRY(check_timed(hStart));
+    TRY(check_timed(hEnd));
+    if (!queue_poll(hEnd->recorded) || !queue_poll(hStart->recorded))
+        return CUDA_ERROR_NOT_READY;
+    *pMilliseconds = (float)(1e3 * (hEnd->recorded->time - hStart->recorded->time));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags)
+{
+    API_ENTER(NEED_INIT);
+    TRY(stream_resolve(&hStream));
+    TRY(check_event(hEvent));
+    if (Flags)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    caller_charge(EVENT_COST);
+    if (hEvent->captured.capture_id || (hStream->capture && hEvent->recorded))
+        return capture_join(hStream, &hEvent->captured);
+    TRY(capture_check_legacy(hStream));
+    if (hEvent->recorded)
+        queue_submit(hStream, (struct work){.kind = WORK_MARKER}, hEvent->recorded);
+    return CUDA_SUCCESS;
+}
+
+static CUresult resolve_whole_context(CUcontext *context)
+{
+    TRY(api_since(12050));
+    TRY(context_resolve(context));
+    caller_charge(EVENT_COST);
+    return capture_forbid_in(*context);
+}
+
+CUresult cuCtxRecordEvent(CUcontext hCtx, CUevent hEvent)
+{
+    API_ENTER(NEED_INIT);
+    TRY(resolve_whole_context(&hCtx));
+    TRY(check_event_of(hEvent, hCtx));
+    set_recorded(hEvent, queue_mark_context(hCtx));
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxWaitEvent(CUcontext hCtx, CUevent hEvent)
+{
+    API_ENTER(NEED_INIT);
+    TRY(resolve_whole_context(&hCtx));
+    TRY(check_event(hEvent));
+    TRY(capture_forbid_point(&hEvent->captured));
+    queue_submit(hCtx->markers, (struct work){.kind = WORK_MARKER}, hEvent->recorded);
+    op_drop(hCtx->barrier);
+    hCtx->barrier = op_hold(hCtx->markers->last);
+    return CUDA_SUCCESS;
+}
+
+#undef cuEventElapsedTime
+API_EXPORT CUresult cuEventElapsedTime(float *milliseconds, CUevent start, CUevent end)
+{
+    return cuEventElapsedTime_v2(milliseconds, start, end);
+}

@@ -1,0 +1,206 @@
+/* Executable graphs. A launch queues the nodes one after another in its stream. */
+#include "capture.h"
+#include "graph.h"
+#include "module.h"
+#include "profile.h"
+#include "transfer.h"
+
+struct CUgraphExec_st {
+    struct object object;
+    CUgraph graph;
+    struct op *last; /* launches of one executable graph do not overlap */
+};
+
+static CUresult check_exec(CUgraphExec exec)
+{
+    REQUIRE(object_is(exec, OBJECT_EXEC));
+    return CUDA_SUCCESS;
+}
+
+/* Calls `visit` on every node that is not itself a graph, in order. */
+static void each_node(CUgraph graph,
+                      void (*visit)(CUgraphNode, void *), // NOLINT(misc-no-recursion)
+                      void *data)
+{
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        CUgraphNode node = graph->nodes.items[i];
+        if (node->child)
+            each_node(node->child, visit, data);
+        else
+            visit(node, data);
+    }
+}
+
+static void bind(CUgraphNode node, void *unused)
+{
+    (void)unused;
+    node->work.bound_at = next_serial();
+}
+
+static CUresult instantiate(CUgraphExec *exec, CUgraph graph)
+{
+    REQUIRE(exec);
+    TRY(graph_check(graph));
+    *exec = object_new(OBJECT_EXEC, sizeof **exec, NULL);
+    (*exec)->graph = graph_clone(graph);
+    each_node((*exec)->graph, bind, NULL);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphInstantiateWithFlags(CUgraphExec *phGraphExec, CUgraph hGraph,
+                                     unsigned long long flags)
+{
+    API_ENTER(NEED_CONTEXT);
+    REQUIRE(!(flags & CUDA_GRAPH_INSTANTIATE_FLAG_UPLOAD));
+    return instantiate(phGraphExec, hGraph);
+}
+
+CUresult cuGraphInstantiateWithParams(CUgraphExec *phGraphExec, CUgraph hGraph,
+                                      CUDA_GRAPH_INSTANTIATE_PARAMS *instantiateParams)
+{
+    API_ENTER(NEED_CONTEXT);
+    REQUIRE(instantiateParams);
+    CUresult result = instantiate(phGraphExec, hGraph);
+    instantiateParams->hErrNode_out = NULL;
+    instantiateParams->result_out =
+        result == CUDA_SUCCESS ? CUDA_GRAPH_INSTANTIATE_SUCCESS : CUDA_GRAPH_INSTANTIATE_ERROR;
+    return result;
+}
+
+CUresult cuGraphExecDestroy(CUgraphExec hGraphExec)
+{
+    API_ENTER(NEED_INIT);
+    TRY(check_exec(hGraphExec));
+    graph_delete(hGraphExec->graph);
+    op_drop(hGraphExec->last);
+    object_retire(hGraphExec);
+    free(hGraphExec);
+    return CUDA_SUCCESS;
+}
+
+static void append(CUgraphNode node, void *stream)
+{
+    queue_append(stream, work_clone(&node->work));
+}
+
+static CUresult resolve_for_launch(CUgraphExec exec, CUstream *stream)
+{
+    TRY(check_exec(exec));
+    TRY(stream_resolve(stream));
+    return capture_forbid_on(*stream);
+}
+
+CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream)
+{
+    API_ENTER(NEED_INIT);
+    TRY(resolve_for_launch(hGraphExec, &hStream));
+    caller_charge(SUBMIT_COST);
+    queue_submit(hStream, (struct work){.kind = WORK_MARKER}, hGraphExec->last);
+    each_node(hGraphExec->graph, append, hStream);
+    op_drop(hGraphExec->last);
+    hGraphExec->last = op_hold(hStream->last);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphUpload(CUgraphExec hGraphExec, CUstream hStream)
+{
+    API_ENTER(NEED_INIT);
+    return resolve_for_launch(hGraphExec, &hStream);
+}
+
+static bool same_edges(CUgraphNode a, CUgraphNode b)
+{
+    bool same = a->after.count == b->after.count;
+    for (size_t i = 0; same && i < a->after.count; i++)
+        same = a->after.items[i]->index == b->after.items[i]->index;
+    return same;
+}
+
+static CUgraphExecUpdateResult compare(CUgraph old, CUgraph new) // NOLINT(misc-no-recursion)
+{
+    if (old->nodes.count != new->nodes.count)
+        return CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
+    CUgraphExecUpdateResult result = CU_GRAPH_EXEC_UPDATE_SUCCESS;
+    for (size_t i = 0; i < old->nodes.count && !result; i++) {
+        CUgraphNode a = old->nodes.items[i];
+        CUgraphNode b = new->nodes.items[i];
+        if (!same_edges(a, b))
+            result = CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;
+        else if (node_type(a) != node_type(b))
+            result = CU_GRAPH_EXEC_UPDATE_ERROR_NODE_TYPE_CHANGED;
+        else if (a->child)
+            result = compare(a->child, b->child);
+    }
+    return result;
+}
+
+CUresult cuGraphExecUpdate(CUgraphExec hGraphExec, CUgraph hGraph,
+                           CUgraphExecUpdateResultInfo *resultInfo)
+{
+    API_ENTER(NEED_INIT);
+    TRY(check_exec(hGraphExec));
+    TRY(graph_check(hGraph));
+    REQUIRE(resultInfo);
+    CUgraph old = hGraphExec->graph;
+    *resultInfo = (CUgraphExecUpdateResultInfo){.result = compare(old, hGraph)};
+    if (resultInfo->result != CU_GRAPH_EXEC_UPDATE_SUCCESS)
+        return CUDA_ERROR_GRAPH_EXEC_UPDATE_FAILURE;
+    CUgraph new = graph_clone(hGraph);
+    /* The nodes of the graph that was instantiated still name the executable's. */
+    for (size_t i = 0; i < new->nodes.count; i++)
+        new->nodes.items[i]->id = old->nodes.items[i]->id;
+    each_node(new, bind, NULL);
+    hGraphExec->graph = new;
+    graph_delete(old);
+    return CUDA_SUCCESS;
+}
+
+/* Replaces a node of the original graph by the executable's copy of it. */
+static CUresult find_node(CUgraphExec exec, CUgraphNode *node, CUgraphNodeType type)
+{
+    TRY(check_exec(exec));
+    TRY(node_check(*node, type));
+    struct nodes own = exec->graph->nodes;
+    REQUIRE((*node)->index < own.count && own.items[(*node)->index]->id == (*node)->id);
+    *node = own.items[(*node)->index];
+    return CUDA_SUCCESS;
+}
+
+static CUresult rebind(CUgraphNode node, struct work work)
+{
+    node_set_work(node, work);
+    bind(node, NULL);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuGraphExecKernelNodeSetParams(CUgraphExec hGraphExec, CUgraphNode hNode,
+                                        const CUDA_KERNEL_NODE_PARAMS *nodeParams)
+{
+    API_ENTER(NEED_INIT);
+    TRY(find_node(hGraphExec, &hNode, CU_GRAPH_NODE_TYPE_KERNEL));
+    struct work work;
+    TRY(launch_plan(nodeParams, NULL, &work));
+    return rebind(hNode, work);
+}
+
+CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec hGraphExec, CUgraphNode hNode,
+                                        const CUDA_MEMCPY3D *copyParams, CUcontext ctx)
+{
+    API_ENTER(NEED_INIT);
+    TRY(context_resolve(&ctx));
+    TRY(find_node(hGraphExec, &hNode, CU_GRAPH_NODE_TYPE_MEMCPY));
+    struct work work;
+    TRY(transfer_plan_copy(copyParams, &work));
+    return rebind(hNode, work);
+}
+
+CUresult cuGraphExecMemsetNodeSetParams(CUgraphExec hGraphExec, CUgraphNode hNode,
+                                        const CUDA_MEMSET_NODE_PARAMS *memsetParams, CUcontext ctx)
+{
+    API_ENTER(NEED_INIT);
+    TRY(context_resolve(&ctx));
+    TRY(find_node(hGraphExec, &hNode, CU_GRAPH_NODE_TYPE_MEMSET));
+    struct work work;
+    TRY(transfer_plan_memset(memsetParams, &work));
+    return rebind(hNode, work);
+}

@@ -1,0 +1,124 @@
+/* The kernels that the simulator knows by name. */
+#include "profile.h"
+#include "work.h"
+
+#define WORD sizeof(uint64_t)
+
+enum action {
+    FILL,
+    ADD,
+    SUM
+};
+
+static uint64_t apply(struct run *run, enum action action, struct piece piece, uint64_t operand)
+{
+    size_t bytes = piece.span.bytes;
+    switch (action) {
+    case FILL:
+        store_fill(piece.span, operand);
+        run_count(run, piece.location, 0, bytes);
+        return 0;
+    case ADD:
+        store_add(piece.span, operand);
+        run_count(run, piece.location, bytes, bytes);
+        return 0;
+    default:
+        run_count(run, piece.location, bytes * operand, 0);
+        return store_sum(piece.span);
+    }
+}
+
+/* The operand is the first value, the addend, or the number of passes. Returns SUM's sum. */
+static uint64_t sweep(struct run *run, enum action action, CUdeviceptr start, uint64_t words,
+                      uint64_t operand)
+{
+    if (words && start % WORD) {
+        run_fault(run, CUDA_ERROR_MISALIGNED_ADDRESS, start, "is misaligned");
+        return 0;
+    }
+    CUmemAccess_flags access =
+        action == SUM ? CU_MEM_ACCESS_FLAGS_PROT_READ : CU_MEM_ACCESS_FLAGS_PROT_READWRITE;
+    uint64_t sum = 0;
+    struct piece piece;
+    for (uint64_t done = 0; done < words; done += piece.span.bytes / WORD) {
+        struct range rest = {start + done * WORD, MIN(words - done, SIZE_MAX / WORD) * WORD};
+        if (!run_reach(run, rest, access, &piece))
+            break;
+        if (piece.span.bytes < WORD) {
+            run_fault(run, CUDA_ERROR_ILLEGAL_ADDRESS, rest.start, "is only partly mapped");
+            break;
+        }
+        sum += apply(run, action, piece, action == FILL ? operand + done : operand);
+    }
+    return sum;
+}
+
+static void fill(struct run *run, const uint64_t *arguments)
+{
+    sweep(run, FILL, arguments[0], arguments[1], arguments[2]);
+}
+
+static void add(struct run *run, const uint64_t *arguments)
+{
+    sweep(run, ADD, arguments[0], arguments[1], arguments[2]);
+}
+
+static void add_indirect(struct run *run, const uint64_t *arguments)
+{
+    CUdeviceptr target = sweep(run, SUM, arguments[0], 1, 1);
+    sweep(run, ADD, target, arguments[1], arguments[2]);
+}
+
+static void sum(struct run *run, const uint64_t *arguments)
+{
+    uint64_t words = arguments[1];
+    uint64_t passes = MAX(arguments[2], 1);
+    uint64_t total = sweep(run, SUM, arguments[0], words, passes);
+    if (settings.host_l2 && words <= L2_BYTES / WORD) {
+        run->hbm_bytes += run->in_bytes - run->in_bytes / passes;
+        run->in_bytes /= passes;
+    }
+    sweep(run, ADD, arguments[3], 1, total);
+}
+
+static const struct builtin builtins[] = {
+    {"fill", fill, 3, {{0, 8}, {8, 8}, {16, 8}}},
+    {"add", add, 3, {{0, 8}, {8, 8}, {16, 8}}},
+    {"add_indirect", add_indirect, 3, {{0, 8}, {8, 8}, {16, 8}}},
+    {"sum", sum, 4, {{0, 8}, {8, 8}, {16, 4}, {24, 8}}},
+};
+
+const struct builtin *builtin_named(const char *name)
+{
+    for (size_t i = 0; i < COUNT_OF(builtins); i++)
+        if (strcmp(builtins[i].name, name) == 0)
+            return &builtins[i];
+    return NULL;
+}
+
+/* An unknown kernel is taken to reach whatever its arguments point at. */
+static void run_unknown(struct run *run)
+{
+    const struct kernel_work *kernel = &run->work->kernel;
+    for (size_t offset = 0; offset + WORD <= kernel->size; offset += WORD) {
+        CUdeviceptr word;
+        memcpy(&word, kernel->arguments + offset, WORD);
+        if (!run_check_unmoved(run, word))
+            return;
+    }
+}
+
+void kernel_run(struct run *run)
+{
+    const struct kernel_work *kernel = &run->work->kernel;
+    const struct builtin *builtin = kernel->builtin;
+    if (!builtin) {
+        run_unknown(run);
+        return;
+    }
+    uint64_t arguments[COUNT_OF(builtin->layout)] = {0};
+    for (size_t i = 0; i < builtin->count; i++)
+        memcpy(&arguments[i], kernel->arguments + builtin->layout[i].offset,
+               builtin->layout[i].size);
+    builtin->run(run, arguments);
+}

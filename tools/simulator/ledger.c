@@ -1,0 +1,129 @@
+/* The ledger is a shared file with a slot for each process. A process holds a record lock on its
+ * slot, which the kernel drops however it dies, so a killed process's memory comes back. */
+#include "ledger.h"
+
+#include "report.h"
+#include "settings.h"
+
+#include <errno.h>
+#include <fcntl.h>
+#include <stdatomic.h>
+#include <stdio.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum {
+    SLOTS = 1024,
+    TABLE_LOCK = SLOTS
+};
+
+struct ledger {
+    int slots_in_use;
+    _Atomic uint64_t used[SLOTS][MAX_GPUS];
+};
+
+static struct ledger *ledger;
+static int ledger_fd = -1;
+static int own_slot;
+
+static int open_inherited(void)
+{
+    const char *path = getenv(LEDGER_VARIABLE);
+    char target[64] = "";
+    /* The ancestor may be gone, and its process number taken by another. */
+    if (!path || readlink(path, target, sizeof target - 1) < 0 || !strstr(target, "memfd:cudasim"))
+        return -1;
+    return open(path, O_RDWR | O_CLOEXEC);
+}
+
+/* At load, so that children started before cuInit share the cards too. */
+__attribute__((constructor)) static void open_run_ledger(void)
+{
+    ledger_fd = open_inherited();
+    if (ledger_fd >= 0)
+        return;
+    ledger_fd = memfd_create("cudasim", MFD_CLOEXEC);
+    char path[64];
+    (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), ledger_fd);
+    setenv(LEDGER_VARIABLE, path, 1);
+}
+
+static int open_machine_ledger(void)
+{
+    mkdir(settings.machine, 0777);
+    int directory = open(settings.machine, O_PATH | O_DIRECTORY | O_CLOEXEC);
+    if (directory < 0)
+        return -1;
+    int fd = openat(directory, "cudasim-ledger", O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    close(directory);
+    return fd;
+}
+
+static bool lock_byte(int command, short type, int byte)
+{
+    struct flock lock = {.l_type = type, .l_whence = SEEK_SET, .l_start = byte, .l_len = 1};
+    if (TEMP_FAILURE_RETRY(fcntl(ledger_fd, command, &lock)) != 0)
+        return false;
+    return command != F_GETLK || lock.l_type == F_UNLCK;
+}
+
+static bool claim_slot(void)
+{
+    lock_byte(F_SETLKW, F_WRLCK, TABLE_LOCK);
+    own_slot = 0;
+    while (own_slot < SLOTS && !lock_byte(F_SETLK, F_WRLCK, own_slot))
+        own_slot++;
+    if (own_slot < SLOTS) {
+        for (int device = 0; device < MAX_GPUS; device++)
+            ledger->used[own_slot][device] = 0;
+        ledger->slots_in_use = MAX(ledger->slots_in_use, own_slot + 1);
+    }
+    lock_byte(F_SETLK, F_UNLCK, TABLE_LOCK);
+    return own_slot < SLOTS;
+}
+
+static bool map_ledger(void)
+{
+    if (ledger_fd < 0 || ftruncate(ledger_fd, sizeof *ledger) != 0)
+        return false;
+    ledger = mmap(NULL, sizeof *ledger, PROT_READ | PROT_WRITE, MAP_SHARED, ledger_fd, 0);
+    return ledger != MAP_FAILED;
+}
+
+bool ledger_join(void)
+{
+    if (settings.machine)
+        ledger_fd = open_machine_ledger();
+    if (map_ledger() && claim_slot())
+        return true;
+    report_say("cannot join the machine %s: %s",
+               settings.machine ? settings.machine : "of this run", strerror(errno));
+    return false;
+}
+
+uint64_t ledger_free_bytes(int device)
+{
+    uint64_t used = 0;
+    for (int slot = 0; slot < ledger->slots_in_use; slot++) {
+        uint64_t bytes = ledger->used[slot][device];
+        if (bytes && (slot == own_slot || !lock_byte(F_GETLK, F_WRLCK, slot)))
+            used += bytes;
+    }
+    return settings.hbm - MIN(used, settings.hbm);
+}
+
+bool ledger_take(int device, uint64_t bytes)
+{
+    lock_byte(F_SETLKW, F_WRLCK, TABLE_LOCK);
+    bool fits = bytes <= ledger_free_bytes(device);
+    if (fits)
+        ledger->used[own_slot][device] += bytes;
+    lock_byte(F_SETLK, F_UNLCK, TABLE_LOCK);
+    return fits;
+}
+
+void ledger_give(int device, uint64_t bytes)
+{
+    ledger->used[own_slot][device] -= bytes;
+}

@@ -1,0 +1,330 @@
+#include "queue.h"
+
+#include "report.h"
+
+#include <time.h>
+
+enum {
+    POLLS_BEFORE_RUNNING = 2,
+    /* The CPU can satisfy a cuStreamWaitValue with a plain store, which wakes nobody. */
+    RECHECK_NS = 250000,
+    NS_PER_SECOND = 1000000000,
+};
+
+static pthread_cond_t progress = PTHREAD_COND_INITIALIZER;
+static pthread_cond_t work_arrived = PTHREAD_COND_INITIALIZER;
+static size_t pending_count;
+static double remapped_at;
+
+static int64_t real_ns(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return now.tv_sec * NS_PER_SECOND + now.tv_nsec;
+}
+
+static void pause_on(pthread_cond_t *condition)
+{
+    int64_t until = real_ns() + RECHECK_NS;
+    struct timespec deadline = {until / NS_PER_SECOND, until % NS_PER_SECOND};
+    pthread_cond_clockwait(condition, &api_lock, CLOCK_MONOTONIC, &deadline);
+}
+
+struct op *op_hold(struct op *op)
+{
+    if (op)
+        op->references++;
+    return op;
+}
+
+void op_drop(struct op *op)
+{
+    if (op && --op->references == 0)
+        free(op);
+}
+
+CUstream queue_new_stream(CUcontext context, unsigned flags)
+{
+    CUstream stream = object_new(OBJECT_STREAM, sizeof *stream, context);
+    stream->id = next_serial();
+    stream->flags = flags;
+    STAILQ_INIT(&stream->pending);
+    LIST_INSERT_HEAD(&context->streams, stream, link);
+    return stream;
+}
+
+static void free_if_finished(CUstream stream)
+{
+    if (!stream->destroyed || !STAILQ_EMPTY(&stream->pending))
+        return;
+    CUcontext context = stream->object.context;
+    if (stream->last)
+        context->departed_end = MAX(context->departed_end, stream->last->time);
+    LIST_REMOVE(stream, link);
+    op_drop(stream->last);
+    free(stream->frontier.items);
+    free(stream->ends);
+    free(stream);
+}
+
+void queue_destroy_stream(CUstream stream)
+{
+    object_retire(stream);
+    stream->destroyed = true;
+    free_if_finished(stream);
+}
+
+void queue_open_context(CUcontext context)
+{
+    context->legacy = queue_new_stream(context, CU_STREAM_DEFAULT);
+    context->markers = queue_new_stream(context, CU_STREAM_NON_BLOCKING);
+}
+
+void queue_close_context(CUcontext context)
+{
+    for (CUstream stream = LIST_FIRST(&context->streams), next; stream; stream = next) {
+        next = LIST_NEXT(stream, link);
+        queue_destroy_stream(stream);
+    }
+    op_drop(context->barrier);
+    context->barrier = NULL;
+}
+
+/* The operation must be the first of its stream. */
+static void complete(struct op *op, double end)
+{
+    CUstream stream = op->stream;
+    op->done = true;
+    op->time = end;
+    totals.seconds = MAX(totals.seconds, end);
+    STAILQ_REMOVE_HEAD(&stream->pending, link);
+    struct op *next = STAILQ_FIRST(&stream->pending);
+    if (next && stream != op->context->markers)
+        next->time = MAX(next->time, end);
+    if (op->takes_place)
+        stream->ends[stream->completed++ % QUEUE_DEPTH] = end;
+    pending_count--;
+    work_drop(&op->work);
+    free(op->after);
+    op_drop(op);
+    free_if_finished(stream);
+}
+
+/* On a thread of its own, since it may block until other streams have made progress. */
+static void *run_host_function(void *argument)
+{
+    struct op *op = argument;
+    caller.in_host_function = true;
+    op->work.host.fn(op->work.host.userData);
+    pthread_mutex_lock(&api_lock);
+    complete(op, op->time);
+    pthread_cond_broadcast(&progress);
+    pthread_mutex_unlock(&api_lock);
+    return NULL;
+}
+
+static bool advance_to(struct op *op);
+
+/* Tries to finish the first operation of a stream. The recursion visits no stream twice. */
+static bool step(struct op *op) // NOLINT(misc-no-recursion)
+{
+    for (; op->after_count; op->after_count--) {
+        struct op *earlier = op->after[op->after_count - 1];
+        if (!advance_to(earlier))
+            return false;
+        op->time = MAX(op->time, earlier->time);
+        op_drop(earlier);
+    }
+    if (op->started)
+        return false;
+    if (op->work.kind == WORK_HOST && !op->context->fault) {
+        op->started = true;
+        start_thread(run_host_function, op);
+        return false;
+    }
+    struct run run = {&op->work, op->context, op->serial, .start = op->time};
+    if (!work_ready(&run))
+        return false;
+    complete(op, work_run(&run));
+    return true;
+}
+
+/* The caller holds a reference to the operation. */
+static bool advance_to(struct op *op) // NOLINT(misc-no-recursion)
+{
+    while (!op->done)
+        if (!step(STAILQ_FIRST(&op->stream->pending)))
+            return false;
+    return true;
+}
+
+/* Stops at the first success, because finishing work can free any destroyed stream. */
+static bool step_any(int64_t now_ns)
+{
+    CUcontext context;
+    LIST_FOREACH (context, &contexts, link) {
+        CUstream stream;
+        LIST_FOREACH (stream, &context->streams, link) {
+            struct op *op = STAILQ_FIRST(&stream->pending);
+            if (op && op->due_ns <= now_ns && step(op))
+                return true;
+        }
+    }
+    return false;
+}
+
+void queue_flush(void)
+{
+    while (step_any(INT64_MAX))
+        continue;
+}
+
+static void *run_overdue_work(void *unused)
+{
+    pthread_mutex_lock(&api_lock);
+    for (;;) {
+        while (!pending_count)
+            pthread_cond_wait(&work_arrived, &api_lock);
+        int64_t now_ns = real_ns();
+        while (step_any(now_ns))
+            continue;
+        pause_on(&work_arrived);
+    }
+    return unused;
+}
+
+static void wake_worker(void)
+{
+    static bool running;
+    if (!running)
+        start_thread(run_overdue_work, NULL);
+    running = true;
+    pthread_cond_signal(&work_arrived);
+}
+
+static void depend(struct op *op, struct op *earlier)
+{
+    if (!earlier)
+        return;
+    if (earlier->done) {
+        op->time = MAX(op->time, earlier->time);
+        return;
+    }
+    op->after = checked(reallocarray(op->after, op->after_count + 1, sizeof(struct op *)));
+    op->after[op->after_count++] = op_hold(earlier);
+}
+
+static void depend_on_streams(struct op *op, bool blocking_only)
+{
+    CUstream other;
+    LIST_FOREACH (other, &op->context->streams, link)
+        if (other != op->stream && !(blocking_only && (other->flags & CU_STREAM_NON_BLOCKING)))
+            depend(op, other->last);
+}
+
+static struct op *op_new(CUstream stream, struct work work)
+{
+    CUcontext context = stream->object.context;
+    struct op *op = zalloc(sizeof *op);
+    op->references = 1;
+    op->serial = next_serial();
+    op->time = MAX(caller.now, remapped_at);
+    op->due_ns = real_ns() + 1000LL * settings.delay_us;
+    op->context = context;
+    op->stream = stream;
+    op->work = work;
+    depend(op, context->barrier);
+    if (stream == context->legacy)
+        depend_on_streams(op, true);
+    else if (!(stream->flags & CU_STREAM_NON_BLOCKING))
+        depend(op, context->legacy->last);
+    return op;
+}
+
+static void enqueue(struct op *op)
+{
+    CUstream stream = op->stream;
+    bool idle = STAILQ_EMPTY(&stream->pending);
+    /* One thread's marker must not carry that thread's clock over to another's. */
+    if (idle && stream != op->context->markers)
+        depend(op, stream->last);
+    op_drop(stream->last);
+    stream->last = op_hold(op);
+    STAILQ_INSERT_TAIL(&stream->pending, op, link);
+    pending_count++;
+    if (idle && op->work.kind == WORK_MARKER && !op->after_count)
+        complete(op, op->time);
+    else if (pending_count == 1)
+        wake_worker();
+}
+
+void queue_append(CUstream stream, struct work work)
+{
+    enqueue(op_new(stream, work));
+}
+
+/* In model time the queue may be full even when, in real time, the work has long been done. */
+static void wait_for_place(CUstream stream)
+{
+    if (!stream->ends)
+        stream->ends = zalloc(QUEUE_DEPTH * sizeof *stream->ends);
+    while (stream->submitted - stream->completed >= QUEUE_DEPTH)
+        if (!step(STAILQ_FIRST(&stream->pending)))
+            pause_on(&progress);
+    caller_catch_up(stream->ends[stream->submitted++ % QUEUE_DEPTH]);
+}
+
+void queue_submit(CUstream stream, struct work work, struct op *after)
+{
+    op_hold(after);
+    wait_for_place(stream);
+    struct op *op = op_new(stream, work);
+    op->takes_place = true;
+    depend(op, after);
+    op_drop(after);
+    enqueue(op);
+}
+
+struct op *queue_mark_context(CUcontext context)
+{
+    struct op *op = op_hold(op_new(context->markers, (struct work){.kind = WORK_MARKER}));
+    op->time = MAX(op->time, context->departed_end);
+    depend_on_streams(op, false);
+    enqueue(op);
+    return op;
+}
+
+void queue_wait(struct op *op)
+{
+    if (!op)
+        return;
+    op_hold(op);
+    while (!advance_to(op))
+        pause_on(&progress);
+    caller_catch_up(op->time);
+    op_drop(op);
+}
+
+bool queue_poll(struct op *op)
+{
+    if (!op)
+        return true;
+    op_hold(op);
+    bool done = op->done || (++op->polls > POLLS_BEFORE_RUNNING && advance_to(op));
+    if (done)
+        caller_catch_up(op->time);
+    op_drop(op);
+    return done;
+}
+
+void queue_drain(CUcontext context)
+{
+    struct op *marker = queue_mark_context(context);
+    queue_wait(marker);
+    op_drop(marker);
+}
+
+void queue_note_remap(void)
+{
+    remapped_at = MAX(remapped_at, caller.now);
+}

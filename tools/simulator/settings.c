@@ -1,0 +1,156 @@
+#include "settings.h"
+
+#include "api.h"
+#include "ledger.h"
+#include "profile.h"
+#include "report.h"
+
+#include <ctype.h>
+#include <stdio.h>
+#include <strings.h>
+#include <unistd.h>
+
+struct settings settings;
+
+struct row {
+    const char *name;
+    const char *fallback;
+    bool (*parse)(const struct row *row, const char *text);
+    void *value;
+    const char *expected;
+    long least, most;
+};
+
+static bool parse_integer(const char *text, long least, long most, long *value)
+{
+    char *end;
+    *value = strtol(text, &end, 10);
+    return end != text && !*end && *value >= least && *value <= most;
+}
+
+static bool parse_number(const struct row *row, const char *text)
+{
+    long number;
+    if (!parse_integer(text, row->least, row->most, &number))
+        return false;
+    *(int *)row->value = (int)number;
+    return true;
+}
+
+static bool parse_size(const struct row *row, const char *text)
+{
+    static const char units[] = "KMGT";
+    char *end;
+    double bytes = strtod(text, &end);
+    end += strspn(end, " ");
+    const char *unit = *end ? strchr(units, toupper((unsigned char)*end)) : NULL;
+    if (unit) {
+        bytes *= (double)(1024ULL << (10 * (unit - units)));
+        end += strcasecmp(end + 1, "iB") == 0 ? 2 : 1;
+    }
+    if ((*end && strcasecmp(end, "B") != 0) || !(bytes >= GRANULE && bytes <= 0x1p44))
+        return false;
+    *(uint64_t *)row->value = (uint64_t)bytes;
+    return true;
+}
+
+static bool parse_path(const struct row *row, const char *text)
+{
+    *(const char **)row->value = checked(strdup(text));
+    return true;
+}
+
+static bool parse_failure(const struct row *row, const char *text)
+{
+    struct failure *failure = row->value;
+    char copy[sizeof failure->function];
+    if (snprintf(copy, sizeof copy, "%s", text) >= (int)sizeof copy)
+        return false;
+    char *rest = copy;
+    const char *function = strsep(&rest, ":");
+    const char *count = strsep(&rest, ":");
+    long nth;
+    long error = CUDA_ERROR_OUT_OF_MEMORY;
+    if (strncmp(function, "cu", 2) != 0 || !count || !parse_integer(count, 1, INT_MAX, &nth) ||
+        (rest && !parse_integer(rest, 1, CUDA_ERROR_UNKNOWN, &error)))
+        return false;
+    *failure = (struct failure){.nth = (uint64_t)nth, .error = (int)error};
+    memcpy(failure->function, function, strlen(function));
+    return true;
+}
+
+#define OTHER(name, fallback, parse, field, expected)                                              \
+    {                                                                                              \
+        "CUDASIM_" name, fallback, parse, &settings.field, expected, 0, 0                          \
+    }
+#define NUMBER(name, fallback, field, least, most)                                                 \
+    {                                                                                              \
+        "CUDASIM_" name, #fallback, parse_number, &settings.field, #least " to " #most, least,     \
+            most                                                                                   \
+    }
+#define SWITCH(name, fallback, field) NUMBER(name, fallback, field, 0, 1)
+
+static const struct row rows[] = {
+    OTHER("HBM", "1G", parse_size, hbm, "a size from 2M to 16T"),
+    NUMBER("GPUS", 1, gpus, 0, 8),
+    OTHER("MACHINE", NULL, parse_path, machine, "a directory"),
+    OTHER("REPORT", NULL, parse_path, report, "a file"),
+    NUMBER("DRIVER_VERSION", 13000, driver_version, 11030, 99000),
+    NUMBER("DELAY_US", 2000, delay_us, 0, 60000000),
+    NUMBER("NUMA_NODE", 0, numa_node, -1, 1023),
+    SWITCH("INTEGRATED", 0, integrated),
+    SWITCH("HOST_HANDLES", 1, host_handles),
+    OTHER("FAIL", NULL, parse_failure, fail, "FUNCTION:N or FUNCTION:N:ERROR"),
+    SWITCH("MIXED_COPY", 0, mixed_copy),
+    SWITCH("DIRECTED_COPY", 0, directed_copy),
+    SWITCH("HOST_COPY_ASYNC", 0, host_copy_async),
+    SWITCH("GRAPH_FOLLOWS_REMAP", 0, graph_follows_remap),
+    SWITCH("HOST_CHUNK_IS_DEVICE", 0, host_chunk_is_device),
+    SWITCH("HOST_L2", 0, host_l2),
+    SWITCH("VMM_IN_CAPTURE", 0, vmm_in_capture),
+    SWITCH("WAIT_IN_CAPTURE", 0, wait_in_capture),
+    SWITCH("PARTIAL_MAP", 0, partial_map),
+    SWITCH("MULTI_UNMAP", 0, multi_unmap),
+    SWITCH("MIXED_ACCESS", 0, mixed_access),
+};
+
+static bool valid = true;
+
+static bool assigns(const char *assignment, const char *name)
+{
+    size_t length = strlen(name);
+    return strncmp(assignment, name, length) == 0 && assignment[length] == '=';
+}
+
+static void warn_if_unknown(const char *assignment)
+{
+    if (strncmp(assignment, "CUDASIM_", strlen("CUDASIM_")) != 0 ||
+        assigns(assignment, LEDGER_VARIABLE))
+        return;
+    for (size_t i = 0; i < COUNT_OF(rows); i++)
+        if (assigns(assignment, rows[i].name))
+            return;
+    report_say("ignoring %s: no such setting", assignment);
+}
+
+static void load(void)
+{
+    for (const struct row *row = rows; row < rows + COUNT_OF(rows); row++) {
+        if (row->fallback)
+            row->parse(row, row->fallback);
+        const char *text = getenv(row->name);
+        if (text && *text && !row->parse(row, text)) {
+            report_say("%s=%s: expected %s", row->name, text, row->expected);
+            valid = false;
+        }
+    }
+    for (char **assignment = environ; assignment && *assignment; assignment++)
+        warn_if_unknown(*assignment);
+}
+
+bool settings_load(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, load);
+    return valid;
+}

@@ -1,0 +1,106 @@
+/* The unified address space, in three layers.
+ *
+ * A memory is physical. A mapping puts one at an address, and is what work runs against. A region
+ * is what the program was given: an allocation, which has a mapping or a share of one, or a
+ * reservation, in which the program makes its own mappings. */
+#ifndef CUDASIM_SPACE_H
+#define CUDASIM_SPACE_H
+
+#include "settings.h"
+#include "store.h"
+
+/* A location is a device's ordinal, or this. */
+#define HOST MAX_GPUS
+
+struct range {
+    CUdeviceptr start;
+    size_t size;
+};
+
+struct memory {
+    struct object object;
+    struct store store;
+    int location;
+    unsigned handles, mappings;
+    bool imported; /* another process's ledger pays for it */
+    int fd;        /* the file behind a flat cuMemCreate memory, or -1 */
+    CUmemAllocationProp properties;
+};
+
+enum region_kind {
+    REGION_DEVICE,
+    REGION_POOL,
+    REGION_PINNED,
+    REGION_REGISTERED,
+    REGION_RESERVED,
+};
+
+struct mapping {
+    struct range range;
+    struct memory *memory;
+    enum region_kind kind;
+    CUcontext context;
+    uint8_t access[HOST + 1]; /* CUmemAccess_flags by location, in a reservation */
+    uint64_t serial;
+    double ready_at;
+};
+
+struct region {
+    struct range range;
+    enum region_kind kind;
+    CUcontext context;
+    uint64_t id;
+    struct mapping *mapping; /* NULL in a reservation */
+    struct block *block;     /* set if the mapping is shared */
+    unsigned flags;          /* of pinned and registered memory */
+    unsigned holders;        /* queued frees and graph nodes that put off its release */
+    bool sync_memops, in_graph, had_unmap;
+    LIST_ENTRY(region) link; /* in its context */
+};
+
+/* The serial number of the latest unmapping. */
+extern uint64_t space_last_unmap;
+
+static inline void *as_pointer(CUdeviceptr address)
+{
+    return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+}
+
+static inline CUdeviceptr range_end(struct range range)
+{
+    return range.start + range.size;
+}
+
+/* Addresses that the CPU cannot touch. Returns 0 if there are none to be had. */
+CUdeviceptr space_reserve(size_t size, size_t alignment, CUdeviceptr hint);
+void space_unreserve(struct range range);
+
+/* NULL if the location is full. It lives while it has handles or mappings. */
+struct memory *memory_new(int location, size_t size);
+void memory_collect(struct memory *memory);
+
+struct mapping *mapping_new(struct range range, struct memory *memory, enum region_kind kind,
+                            CUcontext context);
+void mapping_delete(struct mapping *mapping);
+struct mapping *mapping_at(CUdeviceptr address);
+struct mapping *mapping_overlapping(struct range range);
+
+struct region *region_new(struct range range, enum region_kind kind, CUcontext context);
+void region_delete(struct region *region);
+struct region *region_at(CUdeviceptr address);
+struct region *region_overlapping(struct range range);
+/* The region of that kind that starts exactly at `address`, or NULL. */
+struct region *region_starting(CUdeviceptr address, enum region_kind kind);
+
+/* What a range is made of. */
+struct survey {
+    bool mapped;     /* all of it */
+    bool accessible; /* each part, to some device */
+    bool on_device, on_host;
+    bool host_chunk; /* part of it is a host-located cuMemCreate memory */
+    unsigned mappings;
+};
+
+struct survey space_survey(struct range range);
+
+#endif

@@ -1,0 +1,19 @@
+/* Checks copies and memsets as the driver does at the call, and turns them into work. */
+#ifndef CUDASIM_TRANSFER_H
+#define CUDASIM_TRANSFER_H
+
+#include "work.h"
+
+enum form {
+    SYNC,
+    ASYNC
+};
+
+CUresult transfer_plan_copy(const CUDA_MEMCPY3D *given, struct work *work);
+CUresult transfer_plan_memset(const CUDA_MEMSET_NODE_PARAMS *given, struct work *work);
+
+/* These also submit the work, and block where the driver would. */
+CUresult transfer_copy(const CUDA_MEMCPY3D *given, enum form form, CUstream stream);
+CUresult transfer_memset(const CUDA_MEMSET_NODE_PARAMS *given, enum form form, CUstream stream);
+
+#endif

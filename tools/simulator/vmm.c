@@ -1,0 +1,350 @@
+/* Virtual memory management. None of these calls waits for work. */
+#include "capture.h"
+#include "profile.h"
+
+#include <fcntl.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static CUresult check_capture(void)
+{
+    return settings.vmm_in_capture ? CUDA_SUCCESS : capture_check_unsafe();
+}
+
+static CUresult find_memory(CUmemGenericAllocationHandle handle, struct memory **memory)
+{
+    *memory = as_pointer(handle);
+    REQUIRE(object_is(*memory, OBJECT_MEMORY) && (*memory)->handles);
+    return CUDA_SUCCESS;
+}
+
+static CUresult find_location(const CUmemLocation *given, int *location)
+{
+    REQUIRE(given);
+    if (given->type == CU_MEM_LOCATION_TYPE_DEVICE) {
+        *location = given->id;
+        return device_check(given->id);
+    }
+    REQUIRE(given->type == CU_MEM_LOCATION_TYPE_HOST ||
+            given->type == CU_MEM_LOCATION_TYPE_HOST_NUMA);
+    *location = HOST;
+    return CUDA_SUCCESS;
+}
+
+static CUresult check_host_properties(const CUmemAllocationProp *prop)
+{
+    REQUIRE(!prop->allocFlags.gpuDirectRDMACapable);
+    if (prop->location.type == CU_MEM_LOCATION_TYPE_HOST)
+        REQUIRE(settings.driver_version >= 13000 && !prop->requestedHandleTypes);
+    else
+        REQUIRE(settings.driver_version >= 12020 &&
+                prop->location.id == MAX(settings.numa_node, 0));
+    REQUIRE(settings.host_handles);
+    return CUDA_SUCCESS;
+}
+
+static bool is_granular(struct range range)
+{
+    return range.size && range.start % GRANULE == 0 && range.size % GRANULE == 0 &&
+           range_end(range) > range.start;
+}
+
+CUresult cuMemGetAllocationGranularity(size_t *granularity, const CUmemAllocationProp *prop,
+                                       CUmemAllocationGranularity_flags option)
+{
+    API_ENTER(NEED_INIT);
+    REQUIRE(granularity && prop && option <= CU_MEM_ALLOC_GRANULARITY_RECOMMENDED);
+    int location;
+    TRY(find_location(&prop->location, &location));
+    *granularity = GRANULE;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
+                     const CUmemAllocationProp *prop, unsigned long long flags)
+{
+    API_ENTER(NEED_INIT);
+    REQUIRE(handle && prop && !flags && is_granular((struct range){0, size}));
+    REQUIRE(prop->type == CU_MEM_ALLOCATION_TYPE_PINNED);
+    int location;
+    TRY(find_location(&prop->location, &location));
+    if (location == HOST)
+        TRY(check_host_properties(prop));
+    if (prop->requestedHandleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
+        return CUDA_ERROR_NOT_SUPPORTED;
+    TRY(check_capture());
+    struct memory *memory = memory_new(location, size);
+    if (!memory)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    memory->properties = *prop;
+    memory->handles = 1;
+    caller_charge(CREATE_COST + (location == HOST ? (double)size * PIN_COST_PER_BYTE : 0));
+    *handle = (uintptr_t)memory;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
+{
+    API_ENTER(NEED_INIT);
+    struct memory *memory;
+    TRY(find_memory(handle, &memory));
+    TRY(check_capture());
+    memory->handles--;
+    memory_collect(memory);
+    caller_charge(RELEASE_COST);
+    return CUDA_SUCCESS;
+}
+
+static struct mapping *own_mapping_at(CUdeviceptr address)
+{
+    struct mapping *mapping = mapping_at(address);
+    return mapping && mapping->kind == REGION_RESERVED ? mapping : NULL;
+}
+
+CUresult cuMemRetainAllocationHandle(CUmemGenericAllocationHandle *handle, void *addr)
+{
+    API_ENTER(NEED_INIT);
+    struct mapping *mapping = own_mapping_at((uintptr_t)addr);
+    REQUIRE(handle && mapping);
+    mapping->memory->handles++;
+    *handle = (uintptr_t)mapping->memory;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAllocationPropertiesFromHandle(CUmemAllocationProp *prop,
+                                                CUmemGenericAllocationHandle handle)
+{
+    API_ENTER(NEED_INIT);
+    REQUIRE(prop);
+    struct memory *memory;
+    TRY(find_memory(handle, &memory));
+    *prop = memory->properties;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CUdeviceptr addr,
+                             unsigned long long flags)
+{
+    API_ENTER(NEED_INIT);
+    REQUIRE(ptr && !flags && powerof2(alignment) && is_granular((struct range){addr, size}));
+    TRY(check_capture());
+    struct range range = {space_reserve(size, MAX(alignment, GRANULE), addr), size};
+    if (!range.start)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    region_new(range, REGION_RESERVED, NULL);
+    caller_charge(RESERVE_COST);
+    *ptr = range.start;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemAddressFree(CUdeviceptr ptr, size_t size)
+{
+    API_ENTER(NEED_INIT);
+    struct region *region = region_starting(ptr, REGION_RESERVED);
+    REQUIRE(region && region->range.size == size && !mapping_overlapping(region->range));
+    TRY(check_capture());
+    space_unreserve(region->range);
+    region_delete(region);
+    caller_charge(RESERVE_COST);
+    return CUDA_SUCCESS;
+}
+
+/* Reservations that adjoin serve as one. */
+static bool is_reserved(struct range range)
+{
+    for (CUdeviceptr at = range.start; at < range_end(range);) {
+        const struct region *region = region_at(at);
+        if (!region || region->kind != REGION_RESERVED)
+            return false;
+        at = range_end(region->range);
+    }
+    return is_granular(range);
+}
+
+CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAllocationHandle handle,
+                  unsigned long long flags)
+{
+    API_ENTER(NEED_INIT);
+    struct range range = {ptr, size};
+    struct memory *memory;
+    TRY(find_memory(handle, &memory));
+    REQUIRE(!flags && is_reserved(range) && !mapping_overlapping(range));
+    if (offset || size > memory->store.size || (size < memory->store.size && !settings.partial_map))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    TRY(check_capture());
+    mapping_new(range, memory, REGION_RESERVED, NULL);
+    caller_charge(MAP_COST);
+    return CUDA_SUCCESS;
+}
+
+/* The range must be made of whole mappings. */
+static CUresult survey_whole(struct range range, struct survey *survey)
+{
+    REQUIRE(is_reserved(range));
+    *survey = space_survey(range);
+    REQUIRE(survey->mapped && mapping_at(range.start)->range.start == range.start &&
+            range_end(mapping_at(range_end(range) - 1)->range) == range_end(range));
+    return check_capture();
+}
+
+/* Moves the bytes into a file, which can be mapped for the CPU or sent to another process. The
+ * memory's properties follow them. */
+static CUresult back_with_file(struct memory *memory)
+{
+    if (memory->fd >= 0)
+        return CUDA_SUCCESS;
+    size_t size = memory->store.size;
+    int fd = memfd_create("gpu-memory", MFD_CLOEXEC);
+    if (fd < 0)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    void *flat = MAP_FAILED;
+    if (pwrite(fd, &memory->properties, sizeof memory->properties, (off_t)size) > 0)
+        flat = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    if (flat == MAP_FAILED) {
+        close(fd);
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    }
+    store_flatten(&memory->store, flat);
+    memory->fd = fd;
+    return CUDA_SUCCESS;
+}
+
+static CUresult set_cpu_access(struct mapping *mapping, CUmemAccess_flags flags)
+{
+    int protection = PROT_NONE;
+    int sharing = MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE;
+    if (flags) {
+        TRY(back_with_file(mapping->memory));
+        protection = flags == CU_MEM_ACCESS_FLAGS_PROT_READ ? PROT_READ : PROT_READ | PROT_WRITE;
+        sharing = MAP_SHARED;
+    }
+    void *start = mmap(as_pointer(mapping->range.start), mapping->range.size, protection,
+                       sharing | MAP_FIXED, flags ? mapping->memory->fd : -1, 0);
+    return start == MAP_FAILED ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_SUCCESS;
+}
+
+static CUresult set_access(struct mapping *mapping, int location, CUmemAccess_flags flags)
+{
+    if (location == HOST && mapping->access[HOST] != flags)
+        TRY(set_cpu_access(mapping, flags));
+    mapping->access[location] = (uint8_t)flags;
+    return CUDA_SUCCESS;
+}
+
+static double page_table_cost(const struct mapping *mapping)
+{
+    return (double)mapping->range.size * PAGE_TABLE_COST_PER_BYTE;
+}
+
+CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
+{
+    API_ENTER(NEED_INIT);
+    struct survey survey;
+    TRY(survey_whole((struct range){ptr, size}, &survey));
+    REQUIRE(survey.mappings == 1 || settings.multi_unmap);
+    for (CUdeviceptr at = ptr; at < ptr + size;) {
+        struct mapping *mapping = mapping_at(at);
+        region_at(at)->had_unmap = true;
+        at = range_end(mapping->range);
+        TRY(set_access(mapping, HOST, CU_MEM_ACCESS_FLAGS_PROT_NONE));
+        caller_charge(UNMAP_COST + page_table_cost(mapping));
+        mapping_delete(mapping);
+    }
+    return CUDA_SUCCESS;
+}
+
+static CUresult grant(struct range range, int location, CUmemAccess_flags flags)
+{
+    for (CUdeviceptr at = range.start; at < range_end(range);) {
+        struct mapping *mapping = mapping_at(at);
+        TRY(set_access(mapping, location, flags));
+        caller_charge(SET_ACCESS_COST + page_table_cost(mapping));
+        mapping->ready_at = caller.now;
+        if (region_at(at)->had_unmap)
+            queue_note_remap();
+        at = range_end(mapping->range);
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *desc, size_t count)
+{
+    API_ENTER(NEED_INIT);
+    REQUIRE(desc && count);
+    struct range range = {ptr, size};
+    struct survey survey;
+    TRY(survey_whole(range, &survey));
+    REQUIRE(settings.mixed_access || !(survey.on_device && survey.on_host));
+    for (size_t i = 0; i < count; i++) {
+        int location;
+        TRY(find_location(&desc[i].location, &location));
+        REQUIRE(desc[i].flags <= CU_MEM_ACCESS_FLAGS_PROT_READ ||
+                desc[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+        if (location == HOST && survey.on_device)
+            return CUDA_ERROR_NOT_SUPPORTED;
+        TRY(grant(range, location, desc[i].flags));
+    }
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemGetAccess(unsigned long long *flags, const CUmemLocation *location, CUdeviceptr ptr)
+{
+    API_ENTER(NEED_INIT);
+    const struct mapping *mapping = own_mapping_at(ptr);
+    REQUIRE(flags && mapping);
+    int index;
+    TRY(find_location(location, &index));
+    *flags = mapping->access[index];
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemExportToShareableHandle(void *shareableHandle, CUmemGenericAllocationHandle handle,
+                                      CUmemAllocationHandleType handleType,
+                                      unsigned long long flags)
+{
+    API_ENTER(NEED_INIT);
+    struct memory *memory;
+    TRY(find_memory(handle, &memory));
+    REQUIRE(shareableHandle && !flags && handleType &&
+            handleType == memory->properties.requestedHandleTypes);
+    TRY(back_with_file(memory));
+    int fd = fcntl(memory->fd, F_DUPFD_CLOEXEC, 0);
+    if (fd < 0)
+        return CUDA_ERROR_OPERATING_SYSTEM;
+    *(int *)shareableHandle = fd;
+    return CUDA_SUCCESS;
+}
+
+static CUresult read_export(int fd, size_t *size, CUmemAllocationProp *prop)
+{
+    struct stat status;
+    REQUIRE(fstat(fd, &status) == 0 && (size_t)status.st_size % GRANULE == sizeof *prop);
+    *size = (size_t)status.st_size - sizeof *prop;
+    REQUIRE(pread(fd, prop, sizeof *prop, (off_t)*size) == sizeof *prop);
+    return CUDA_SUCCESS;
+}
+
+CUresult cuMemImportFromShareableHandle(CUmemGenericAllocationHandle *handle, void *osHandle,
+                                        CUmemAllocationHandleType shHandleType)
+{
+    API_ENTER(NEED_INIT);
+    REQUIRE(handle && shHandleType == CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR);
+    int fd = (int)(intptr_t)osHandle;
+    size_t size;
+    CUmemAllocationProp prop;
+    int location;
+    TRY(read_export(fd, &size, &prop));
+    TRY(find_location(&prop.location, &location));
+    void *flat = mmap(NULL, size, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
+    REQUIRE(flat != MAP_FAILED);
+    struct memory *memory = checked(memory_new(HOST, size));
+    memory->store.flat = flat;
+    memory->location = location;
+    memory->handles = 1;
+    memory->imported = true;
+    memory->fd = fcntl(fd, F_DUPFD_CLOEXEC, 0);
+    memory->properties = prop;
+    *handle = (uintptr_t)memory;
+    return CUDA_SUCCESS;
+}

@@ -1,0 +1,108 @@
+/* What a stream or a graph node can be asked to do, and the doing of it. */
+#ifndef CUDASIM_WORK_H
+#define CUDASIM_WORK_H
+
+#include "space.h"
+
+enum work_kind {
+    WORK_MARKER,
+    WORK_KERNEL,
+    WORK_COPY,
+    WORK_MEMSET,
+    WORK_WAIT_VALUE,
+    WORK_WRITE_VALUE,
+    WORK_HOST,
+    WORK_ALLOC,
+    WORK_FREE,
+};
+
+struct parameter {
+    uint32_t offset, size;
+};
+
+struct kernel_work {
+    const struct builtin *builtin;  /* NULL: computes nothing */
+    CUDA_KERNEL_NODE_PARAMS launch; /* without its kernelParams and extra */
+    bool packed;                    /* the arguments came through `extra` */
+    uint8_t *arguments;
+    size_t size;
+    struct parameter *layout;
+    size_t count;
+};
+
+struct side {
+    CUdeviceptr address;
+    size_t pitch, slice;
+    bool pageable;
+};
+
+struct copy_work {
+    CUDA_MEMCPY3D given;
+    struct side from, to;
+    struct store *staged; /* a pageable source, as it was at the call */
+};
+
+struct value_work {
+    CUdeviceptr address;
+    uint64_t value;
+    size_t bytes;
+    unsigned flags;
+};
+
+struct work {
+    enum work_kind kind;
+    uint64_t bound_at; /* in an executable graph: the serial number of its instantiation */
+    union {
+        struct kernel_work kernel;
+        struct copy_work copy;
+        CUDA_MEMSET_NODE_PARAMS memset;
+        struct value_work value;
+        CUDA_HOST_NODE_PARAMS host;
+        struct region *region; /* WORK_FREE releases it when the last copy of the work is dropped */
+        struct range allocated;
+    };
+};
+
+struct work work_clone(const struct work *work);
+void work_drop(struct work *work);
+
+/* One execution of a piece of work. */
+struct run {
+    const struct work *work;
+    CUcontext context;
+    uint64_t serial; /* of its submission */
+    double start;
+    uint64_t hbm_bytes, in_bytes, out_bytes, peer_bytes;
+};
+
+/* False while the work waits for a value in memory. */
+bool work_ready(struct run *run);
+/* Does the work, unless its context has faulted, and returns the model time of its end. */
+double work_run(struct run *run);
+
+struct piece {
+    struct span span;
+    int location;
+};
+
+/* Finds the first piece of `range` that lies in one mapping. Otherwise faults the context. */
+bool run_reach(struct run *run, struct range range, CUmemAccess_flags access, struct piece *piece);
+/* Faults if what is at `address` has been remapped since the work was submitted. */
+bool run_check_unmoved(struct run *run, CUdeviceptr address);
+void run_fault(struct run *run, CUresult error, CUdeviceptr address, const char *cause);
+void run_count(struct run *run, int location, uint64_t read, uint64_t written);
+
+struct builtin {
+    const char *name;
+    void (*run)(struct run *run, const uint64_t *arguments);
+    size_t count;
+    struct parameter layout[4];
+};
+
+const struct builtin *builtin_named(const char *name);
+void kernel_run(struct run *run);
+
+/* Books the card and its links for the run's traffic. Returns the time of its end. */
+double timing_book(const struct run *run);
+
+#endif
