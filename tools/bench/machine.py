@@ -202,7 +202,7 @@ class Machine:
             with job:
                 return job.ask("device")
         except BenchError as error:
-            self._why_no_gpu = str(error).splitlines()[-1]
+            self._why_no_gpu = str(error).splitlines()[-1].split(": ", 2)[-1]
             return None
 
     def describe(self) -> str:

@@ -18,7 +18,8 @@ static struct tensor {
 
 static size_t tensor_count;
 
-/* A running total for each tensor, so that bytes that end up in the wrong one are noticed. */
+/* A running total for each tensor, so that bytes that end up in the wrong one are noticed. Each
+ * starts at its own index, as `fill` leaves it. */
 static CUdeviceptr totals;
 
 static uint64_t seed_of(size_t index)
@@ -115,7 +116,7 @@ void tensors_finish(const uint64_t *arguments)
     gpu_fill(totals, MAX_TENSORS, 0, job_stream);
     CU(cuStreamSynchronize(job_stream));
     for (size_t i = 0; i < tensor_count; i++) {
-        uint64_t wanted = tensors[i].reads * gpu_sum_of_fill(tensors[i].words, seed_of(i));
+        uint64_t wanted = i + tensors[i].reads * gpu_sum_of_fill(tensors[i].words, seed_of(i));
         CHECK_MSG(actual[i] == wanted,
                   "wrong answer: tensor %zu sums to %#" PRIx64 ", not %#" PRIx64, i, actual[i],
                   wanted);
