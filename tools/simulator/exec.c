@@ -18,9 +18,7 @@ static CUresult check_exec(CUgraphExec exec)
 }
 
 /* Calls `visit` on every node that is not itself a graph, in order. */
-static void each_node(CUgraph graph,
-                      void (*visit)(CUgraphNode, void *), // NOLINT(misc-no-recursion)
-                      void *data)
+static void each_node(CUgraph graph, void (*visit)(CUgraphNode, void *), void *data)
 {
     for (size_t i = 0; i < graph->nodes.count; i++) {
         CUgraphNode node = graph->nodes.items[i];
@@ -116,7 +114,7 @@ static bool same_edges(CUgraphNode a, CUgraphNode b)
     return same;
 }
 
-static CUgraphExecUpdateResult compare(CUgraph old, CUgraph new) // NOLINT(misc-no-recursion)
+static CUgraphExecUpdateResult compare(CUgraph old, CUgraph new)
 {
     if (old->nodes.count != new->nodes.count)
         return CU_GRAPH_EXEC_UPDATE_ERROR_TOPOLOGY_CHANGED;

@@ -37,7 +37,7 @@ CUgraphNode graph_add(CUgraph graph, struct nodes after, struct work work)
     return node;
 }
 
-CUgraph graph_clone(CUgraph graph) // NOLINT(misc-no-recursion)
+CUgraph graph_clone(CUgraph graph)
 {
     CUgraph clone = graph_new();
     for (size_t i = 0; i < graph->nodes.count; i++) {
@@ -57,7 +57,7 @@ void node_set_work(CUgraphNode node, struct work work)
     node->arguments = NULL;
 }
 
-void graph_delete(CUgraph graph) // NOLINT(misc-no-recursion)
+void graph_delete(CUgraph graph)
 {
     for (size_t i = 0; i < graph->nodes.count; i++) {
         CUgraphNode node = graph->nodes.items[i];

@@ -1,4 +1,5 @@
 #include "module.h"
+#include "profile.h"
 #include "queue.h"
 
 enum {
@@ -45,12 +46,17 @@ static CUresult gather(void **values, const struct function *function, struct ke
     return CUDA_SUCCESS;
 }
 
+static CUresult check_launchable(const struct function *function)
+{
+    return object_is(function, OBJECT_KERNEL) ? CUDA_SUCCESS
+                                              : object_check(function, OBJECT_FUNCTION);
+}
+
 CUresult launch_plan(const CUDA_KERNEL_NODE_PARAMS *launch, CUcontext context, struct work *work)
 {
     REQUIRE(launch);
     const struct function *function = launch->func ? (void *)launch->func : (void *)launch->kern;
-    if (!object_is(function, OBJECT_KERNEL))
-        TRY(object_check(function, OBJECT_FUNCTION));
+    TRY(check_launchable(function));
     if (context && function->object.context && function->object.context != context)
         return CUDA_ERROR_INVALID_HANDLE;
     REQUIRE(dimensions_fit(launch) && !(launch->kernelParams && launch->extra));
@@ -107,4 +113,15 @@ CUresult cuLaunchKernelEx(const CUlaunchConfig *config, CUfunction f, void **ker
 {
     API_ENTER(NEED_INIT);
     return launch(config, f, kernelParams, extra);
+}
+
+CUresult cuOccupancyMaxActiveBlocksPerMultiprocessor(int *numBlocks, CUfunction func, int blockSize,
+                                                     size_t dynamicSMemSize)
+{
+    API_ENTER(NEED_CONTEXT);
+    TRY(check_launchable((const struct function *)func));
+    REQUIRE(numBlocks && blockSize > 0);
+    int by_threads = MIN(MULTIPROCESSOR_THREADS / blockSize, MULTIPROCESSOR_BLOCKS);
+    *numBlocks = MIN(by_threads, (int)(MULTIPROCESSOR_SHARED_BYTES / MAX(dynamicSMemSize, 1)));
+    return CUDA_SUCCESS;
 }

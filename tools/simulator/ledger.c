@@ -45,7 +45,7 @@ __attribute__((constructor)) static void open_run_ledger(void)
         return;
     ledger_fd = memfd_create("cudasim", MFD_CLOEXEC);
     char path[64];
-    (void)snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), ledger_fd);
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), ledger_fd);
     setenv(LEDGER_VARIABLE, path, 1);
 }
 

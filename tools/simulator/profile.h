@@ -13,6 +13,11 @@
 #define L2_BYTES (50 << 20)
 #define MULTIPROCESSORS 132
 
+/* The CUDA programming guide's limits for compute capability 9.0. */
+#define MULTIPROCESSOR_THREADS 2048
+#define MULTIPROCESSOR_BLOCKS 32
+#define MULTIPROCESSOR_SHARED_BYTES 233472
+
 /* Kernels on pinned host memory: Azure's AI benchmarking guide, H100. */
 #define KERNEL_LINK_IN_RATE 51e9
 #define KERNEL_LINK_OUT_RATE 52e9

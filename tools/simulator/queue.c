@@ -126,7 +126,7 @@ static void *run_host_function(void *argument)
 static bool advance_to(struct op *op);
 
 /* Tries to finish the first operation of a stream. The recursion visits no stream twice. */
-static bool step(struct op *op) // NOLINT(misc-no-recursion)
+static bool step(struct op *op)
 {
     for (; op->after_count; op->after_count--) {
         struct op *earlier = op->after[op->after_count - 1];
@@ -150,7 +150,7 @@ static bool step(struct op *op) // NOLINT(misc-no-recursion)
 }
 
 /* The caller holds a reference to the operation. */
-static bool advance_to(struct op *op) // NOLINT(misc-no-recursion)
+static bool advance_to(struct op *op)
 {
     while (!op->done)
         if (!step(STAILQ_FIRST(&op->stream->pending)))

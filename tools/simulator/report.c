@@ -18,7 +18,7 @@ static int report_fd = -1;
 static void say(const char *prefix, const char *format, va_list arguments)
 {
     char text[512];
-    (void)vsnprintf(text, sizeof text, format, arguments);
+    vsnprintf(text, sizeof text, format, arguments);
     dprintf(STDERR_FILENO, "cudasim: %s%s\n", prefix, text);
 }
 
@@ -43,7 +43,7 @@ CUresult report_violation(CUresult error, const char *format, ...)
 static FILE *open_proc(long pid, const char *name)
 {
     char path[64];
-    (void)snprintf(path, sizeof path, "/proc/%ld/%s", pid, name);
+    snprintf(path, sizeof path, "/proc/%ld/%s", pid, name);
     return fopen(path, "re");
 }
 
@@ -60,7 +60,7 @@ static bool started_with_our_report(long pid)
         found = strncmp(entry, prefix, strlen(prefix)) == 0 &&
                 strcmp(entry + strlen(prefix), settings.report) == 0;
     free(entry);
-    (void)fclose(file);
+    fclose(file);
     return found;
 }
 
@@ -72,7 +72,7 @@ static long stat_field(long pid, int number)
     if (!file)
         return 0;
     const char *field = fgets(line, sizeof line, file) ? strrchr(line, ')') : NULL;
-    (void)fclose(file);
+    fclose(file);
     for (int i = 2; field && i < number; i++)
         field = strchr(field + 1, ' ');
     return field ? strtol(field, NULL, 10) : 0;
@@ -89,7 +89,7 @@ static void name_run(void)
     long root = getpid();
     while (started_with_our_report(stat_field(root, PARENT)))
         root = stat_field(root, PARENT);
-    (void)snprintf(run_name, sizeof run_name, "\"%ld-%ld\"", root, stat_field(root, START_TIME));
+    snprintf(run_name, sizeof run_name, "\"%ld-%ld\"", root, stat_field(root, START_TIME));
 }
 
 void report_start(void)

@@ -63,7 +63,7 @@ extern uint64_t space_last_unmap;
 
 static inline void *as_pointer(CUdeviceptr address)
 {
-    return (void *)(uintptr_t)address; // NOLINT(performance-no-int-to-ptr)
+    return (void *)(uintptr_t)address;
 }
 
 static inline CUdeviceptr range_end(struct range range)

@@ -95,7 +95,7 @@ static bool permitted(const struct run *run, const struct mapping *mapping,
 
 static bool is_stale_in_graph(const struct work *work, const struct mapping *mapping)
 {
-    return !settings.graph_follows_remap && work->bound_at &&
+    return !settings.graph_follows_remap && work->bound_at && mapping->kind == REGION_RESERVED &&
            (work->kind == WORK_COPY || work->kind == WORK_MEMSET) &&
            remapped_since(mapping, work->bound_at);
 }
@@ -112,8 +112,11 @@ bool run_reach(struct run *run, struct range range, CUmemAccess_flags access, st
                            : "is not mapped");
     if (remapped_since(mapping, run->serial))
         return illegal(run, range.start, "was remapped while the work was queued");
-    if (is_stale_in_graph(run->work, mapping))
-        return illegal(run, range.start, "was remapped after its graph was instantiated");
+    if (is_stale_in_graph(run->work, mapping)) {
+        report_violation(CUDA_SUCCESS, "%s in a graph missed %#llx, which has been remapped",
+                         describe(run->work), range.start);
+        return false;
+    }
     if (!permitted(run, mapping, access))
         return illegal(run, range.start, "that device has no access to");
     size_t offset = range.start - mapping->range.start;

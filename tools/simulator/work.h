@@ -85,7 +85,7 @@ struct piece {
     int location;
 };
 
-/* Finds the first piece of `range` that lies in one mapping. Otherwise faults the context. */
+/* Finds the first piece of `range` that lies in one mapping. Otherwise counts a violation. */
 bool run_reach(struct run *run, struct range range, CUmemAccess_flags access, struct piece *piece);
 /* Faults if what is at `address` has been remapped since the work was submitted. */
 bool run_check_unmoved(struct run *run, CUdeviceptr address);
