@@ -1,0 +1,78 @@
+subdir('future')
+
+libdl = cc.find_library('dl')
+integration_include = include_directories('fixtures', 'future', 'harness')
+
+integration_fixtures = [
+  future_driver,
+  future_plugin,
+  shared_library('caller', 'fixtures/caller.c', dependencies: [test_support, libdl]),
+  shared_library('decoy', 'fixtures/decoy.c'),
+  shared_library(
+    'layer',
+    'fixtures/layer.c',
+    dependencies: libdl,
+    link_args: ['-Wl,--enable-new-dtags', '-Wl,-rpath,$ORIGIN/private'],
+  ),
+  executable(
+    'old-program',
+    'fixtures/old_program.c',
+    dependencies: [cuda_headers, libdl],
+    link_args: '-nostartfiles',
+    override_options: ['b_sanitize=none', 'b_coverage=false'],
+  ),
+]
+
+# The linker takes only what each suite uses, which keeps the driver out of the loader's.
+integration_harness = declare_dependency(
+  link_with: static_library(
+    'harness',
+    files(
+      'harness/events.c',
+      'harness/job.c',
+      'harness/json.c',
+      'harness/mirror.c',
+      'harness/process.c',
+    ),
+    dependencies: test_support,
+  ),
+  include_directories: integration_include,
+  dependencies: [test_support, libdl],
+)
+
+integration = executable(
+  'integration',
+  files(
+    'cases/bytes.c',
+    'cases/capture.c',
+    'cases/contexts.c',
+    'cases/fork.c',
+    'cases/frees.c',
+    'cases/future.c',
+    'cases/heat.c',
+    'cases/limits.c',
+    'cases/log.c',
+    'cases/main.c',
+    'cases/moves.c',
+    'cases/placement.c',
+    'cases/queries.c',
+    'cases/refusal.c',
+    'cases/routes.c',
+    'cases/stress.c',
+  ),
+  dependencies: integration_harness,
+)
+
+loader_tests = executable(
+  'loading',
+  files(
+    'loader/binary.c',
+    'loader/bystander.c',
+    'loader/lookup.c',
+    'loader/main.c',
+    'loader/nvidia.c',
+    'loader/object.c',
+  ),
+  include_directories: src_include,
+  dependencies: integration_harness,
+)

@@ -1,0 +1,17 @@
+/* Black-box tests of the preload under a working driver: the simulator or a card. */
+#include "cases.h"
+#include "job.h"
+
+int main(int argc, char **argv)
+{
+    /* The slowest come first, so that parallel runs end together. */
+    static const struct test_case *const tables[] = {
+        bytes_cases,   stress_cases,    move_cases,  capture_cases,
+        context_cases, fork_cases,      log_cases,   free_cases,
+        query_cases,   placement_cases, route_cases, future_cases,
+        refusal_cases, limit_cases,     heat_cases,  NULL,
+    };
+    static const struct test_suite suite = {"integration", tables, job_prepare, job_verify};
+    job_detect_driver();
+    return test_main(&suite, argc, argv);
+}

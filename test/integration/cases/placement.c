@@ -1,0 +1,150 @@
+/* Where memory goes as a job grows, shrinks and repeats itself. */
+#include "cases.h"
+#include "job.h"
+
+#include <stdlib.h>
+
+static void check_nothing_on_stderr(void)
+{
+    char *errors = test_read_file(test_scratch_path("stderr"));
+    CHECK_MSG(errors && !*errors, "there is output on stderr");
+    free(errors);
+}
+
+static void job_that_fits(void)
+{
+    job_open();
+    struct buffer buffers[4];
+    for (int round = 0; round < 2; round++) {
+        for (size_t i = 0; i < TEST_COUNT(buffers); i++)
+            buffers[i] = buffer_new(card / TEST_COUNT(buffers));
+        if (round)
+            heat_at_length(buffers[3]);
+        for (size_t i = 0; i < TEST_COUNT(buffers); i++) {
+            CHECK(is_resident(buffers[i]));
+            buffer_retire(buffers[i]);
+        }
+    }
+}
+
+static void nothing_spilled(void)
+{
+    check_nothing_on_stderr();
+    CHECK_EQ(events_counter("allocations"), 8);
+    CHECK_EQ(events_counter("peak_spilled_bytes"), 0);
+    CHECK_EQ(events_counter("gate_closings"), 0);
+    CHECK(events_counter("launches") >= 8);
+}
+
+/* 95% of the card, a spike to 120%, then a steady 80%. */
+static void spike(void)
+{
+    job_open();
+    struct buffer early = buffer_new(card / 32 * 13), base = buffer_new(card / 32 * 17);
+    CHECK(is_resident(early) && is_resident(base));
+    check_nothing_on_stderr();
+
+    struct buffer late = buffer_new(card / 4);
+    CHECK(!is_resident(early) || !is_resident(base) || !is_resident(late));
+    CHECK_EQ(count_messages("spill"), 1);
+    buffer_retire(early);
+    AWAIT(is_resident(base) && is_resident(late), {
+        buffer_sweep(base);
+        buffer_sweep(late);
+    });
+    CHECK_EQ(native_in_hbm(late.at, late.bytes), late.bytes);
+    buffer_retire(buffer_new(card));
+    CHECK_EQ(count_messages(""), 1);
+}
+
+static void spilled_data_returns_while_idle(void)
+{
+    job_open();
+    struct overflow overflow = overflow_new(card / 4 * 3);
+    let_return(overflow.spilled, overflow.ballast);
+    buffer_retire(overflow.spilled);
+}
+
+enum {
+    LAYERS = 12
+};
+
+static void decode_for_a_while(const struct buffer *layers)
+{
+    double until = test_wall_seconds() + 1;
+    for (int step = 0; step < 25 || test_wall_seconds() < until; step++)
+        for (size_t i = 0; i < LAYERS; i++)
+            buffer_sweep(layers[i]);
+}
+
+/* Least-recently-used would miss on every layer of this loop. */
+static void loop_settles(void)
+{
+    struct buffer layers[LAYERS];
+    job_open();
+    for (size_t i = 0; i < LAYERS; i++)
+        layers[i] = buffer_new(card / 8);
+    decode_for_a_while(layers);
+    size_t moves = events_count(EVENT_MOVE), resident = 0;
+    decode_for_a_while(layers);
+    CHECK_EQ(events_count(EVENT_MOVE), moves);
+    for (size_t i = 0; i < LAYERS; i++)
+        resident += in_hbm(layers[i]);
+    CHECK(resident >= card / 10 * 9 && resident <= card);
+}
+
+static void first_fit(void)
+{
+    job_open();
+    struct buffer first = buffer_new(card / 4 * 3), second = buffer_new(card / 2);
+    struct buffer third = buffer_new(card / 8);
+    CHECK(is_resident(first) && in_hbm(second) == 0 && is_resident(third));
+    heat_at_length(second);
+    buffer_retire(first);
+    heat_at_length(second);
+    CHECK_EQ(events_count(EVENT_MOVE), 0);
+    CHECK_EQ(native_in_hbm(second.at, second.bytes), 0);
+    buffer_retire(second);
+    buffer_retire(third);
+}
+
+/* Modules and graphs need HBM that cannot be redirected. */
+static void headroom(void)
+{
+    job_needs_simulator("a cap leaves the real card empty");
+    job_open();
+    allocate(card);
+    CHECK_EQ(native_free_bytes(), 0);
+    CHECK_EQ(count_messages(""), 0);
+    allocate(card / 8);
+    AWAIT(native_free_bytes() >= card / 100 / 2, sleep_ms(5));
+    CHECK(native_free_bytes() <= card / 25);
+
+    CUdeviceptr drivers_own;
+    CU(NATIVE(cuMemAlloc)(&drivers_own, native_free_bytes()));
+    AWAIT(native_free_bytes() >= card / 100 / 2, sleep_ms(5));
+}
+
+static void cap_holds_on_a_larger_card(void)
+{
+    job_needs_simulator("other processes share a real card");
+    job_open();
+    CHECK_EQ(card, 64 * MIB);
+    size_t before = native_free_bytes();
+    struct overflow overflow = overflow_new(card / 2);
+    CHECK_EQ(before - native_free_bytes(), card);
+    pull_in(overflow.spilled);
+    CHECK(before - native_free_bytes() <= card);
+    overflow_retire(overflow);
+}
+
+const struct test_case placement_cases[] = {
+    {.name = "placement/job-that-fits", .run = job_that_fits, .verify = nothing_spilled},
+    {.name = "placement/spike-is-announced-and-undone", .run = spike},
+    {.name = "placement/spilled-data-returns-while-idle", .run = spilled_data_returns_while_idle},
+    {.name = "placement/loop-settles", .run = loop_settles},
+    {.name = "placement/first-fit", .run = first_fit, {"VRAMPOOL_POLICY=first-fit"}},
+    {.name = "placement/headroom-after-the-first-spill", .run = headroom, {"CUDASIM_HBM=512M"}},
+    {.name = "placement/cap-holds", .run = cap_holds_on_a_larger_card, {CAPPED_CARD}},
+    {0},
+};
