@@ -2,6 +2,7 @@
 #include "region.h"
 
 #define UNTOUCHED ((CUdeviceptr)1)
+#define PITCH_UNIT ((size_t)512)
 
 static const char *state_of(CUdeviceptr p)
 {
@@ -20,7 +21,8 @@ static void try_sizes(void)
         CUresult result = cuMemAlloc(&p, sizes[i]);
         test_answer(probe_key("cuMemAlloc of %#zx", sizes[i]), "%d, pointer %s", result,
                     state_of(p));
-        EXPECT_MSG(result != CUDA_SUCCESS, "%#zx bytes were granted", sizes[i]);
+        EXPECT_MSG(result == (sizes[i] ? CUDA_ERROR_OUT_OF_MEMORY : CUDA_ERROR_INVALID_VALUE),
+                   "%#zx bytes gave %d", sizes[i], result);
         if (sizes[i] > 0)
             probe_code(probe_key("cuMemAddressReserve of %#zx", sizes[i]),
                        result = cuMemAddressReserve(&p, sizes[i], 0, 0, 0));
@@ -30,43 +32,50 @@ static void try_sizes(void)
     EXPECT(probe_works(probe_allocate(CHUNK), CHUNK));
 }
 
-static void try_pitch(size_t width, size_t height, unsigned element)
+static void try_pitch(size_t width, size_t height, unsigned element, CUresult wanted)
 {
     CUdeviceptr p = UNTOUCHED;
     size_t pitch = 0, size = 0;
     CUresult result = cuMemAllocPitch(&p, &pitch, width, height, element);
     if (result == CUDA_SUCCESS && p) {
         CU(cuMemGetAddressRange(NULL, &size, p));
-        EXPECT(pitch >= width && size >= pitch * (height - 1) + width);
+        EXPECT(pitch == (width + PITCH_UNIT - 1) / PITCH_UNIT * PITCH_UNIT);
+        EXPECT(size == pitch * height);
         CU(cuMemFree(p));
     }
-    test_answer(probe_key("cuMemAllocPitch of %zu x %zu, element %u", width, height, element),
-                "%d, pointer %s, pitch %zu, size %zu", result, state_of(p), pitch, size);
+    const char *key = probe_key("cuMemAllocPitch of %zu x %zu, element %u", width, height, element);
+    test_answer(key, "%d, pointer %s, pitch %zu, size %zu", result, state_of(p), pitch, size);
+    EXPECT_MSG(result == wanted, "%s gave %d, not %d", key, result, wanted);
 }
 
 static void try_pitches(void)
 {
-    static const size_t widths[] = {0, 1, 512, 513, 1025, 4097, 3 * MIB + 1};
-    static const unsigned elements[] = {0, 1, 2, 3, 8, 12, 16, 32};
+    static const size_t widths[] = {1, 512, 513, 1025, 4097, 3 * MIB + 1};
+    static const unsigned bad_elements[] = {0, 1, 2, 3, 12, 32};
     for (size_t i = 0; i < TEST_COUNT(widths); i++)
-        try_pitch(widths[i], 3, 4);
-    for (size_t i = 0; i < TEST_COUNT(elements); i++)
-        try_pitch(100, 3, elements[i]);
-    try_pitch(100, 0, 4);
-    try_pitch(MIB, 4 * MIB, 4);
+        try_pitch(widths[i], 3, 4, CUDA_SUCCESS);
+    try_pitch(100, 3, 8, CUDA_SUCCESS);
+    try_pitch(100, 3, 16, CUDA_SUCCESS);
+    for (size_t i = 0; i < TEST_COUNT(bad_elements); i++)
+        try_pitch(100, 3, bad_elements[i], CUDA_ERROR_INVALID_VALUE);
+    try_pitch(0, 3, 4, CUDA_ERROR_INVALID_VALUE);
+    try_pitch(100, 0, 4, CUDA_ERROR_INVALID_VALUE);
+    try_pitch(MIB, 4 * MIB, 4, CUDA_ERROR_OUT_OF_MEMORY);
+    try_pitch((size_t)1 << 32, (size_t)1 << 32, 4, CUDA_ERROR_INVALID_VALUE);
+    try_pitch(SIZE_MAX, 3, 4, CUDA_ERROR_INVALID_VALUE);
 }
 
 static void try_frees(void)
 {
     size_t size;
-    probe_code("cuMemFree of 0", cuMemFree(0));
+    CU(probe_code("cuMemFree of 0", cuMemFree(0)));
     probe_code("cuMemFreeAsync of 0", cuMemFreeAsync(0, probe_stream));
     CUdeviceptr p = probe_allocate(CHUNK);
     CU(cuMemFree(p));
-    EXPECT(probe_code("cuMemFree twice", cuMemFree(p)) != CUDA_SUCCESS);
+    EXPECT(probe_code("cuMemFree twice", cuMemFree(p)) == CUDA_ERROR_INVALID_VALUE);
 
     p = probe_allocate(CHUNK);
-    probe_code("cuMemFreeAsync of cuMemAlloc memory", cuMemFreeAsync(p, probe_stream));
+    CU(probe_code("cuMemFreeAsync of cuMemAlloc memory", cuMemFreeAsync(p, probe_stream)));
     probe_code("cuMemGetAddressRange at once", cuMemGetAddressRange(NULL, &size, p));
     CU(cuStreamSynchronize(probe_stream));
     probe_code("cuMemGetAddressRange after a wait", cuMemGetAddressRange(NULL, &size, p));
@@ -85,8 +94,6 @@ static void edges(void)
     try_pitches();
     try_frees();
     try_sizes();
-    try_pitch((size_t)1 << 32, (size_t)1 << 32, 4);
-    try_pitch(SIZE_MAX, 3, 4);
     CU(cuCtxSetCurrent(NULL));
     EXPECT_CU(cuMemAlloc(&p, CHUNK), CUDA_ERROR_INVALID_CONTEXT);
     CU(cuCtxSetCurrent(gpu.context));

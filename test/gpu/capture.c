@@ -1,6 +1,14 @@
 /* Which calls are legal while a stream captures in global mode, and what ends a capture. */
 #include "region.h"
 
+#include <string.h>
+
+enum rule {
+    LEGAL,
+    UNSAFE, /* legal only for a thread in relaxed mode */
+    FORBIDDEN
+};
+
 static CUstream capturing;
 static CUresult capture_result;
 
@@ -40,52 +48,57 @@ static void enter_situation(void)
     set_thread_mode(situation.mode);
 }
 
-static CUresult leave_situation(const char *call, CUresult result)
+static CUresult leave_situation(enum rule rule, const char *call, CUresult result)
 {
     set_thread_mode(CU_STREAM_CAPTURE_MODE_GLOBAL);
     if (situation.other_thread)
         helper_finish(&capturer);
     else
         end_capture();
-    test_answer(probe_key("%s: %s", situation.name, call), "%d, capture %s", result,
-                capture_result == CUDA_SUCCESS ? "survives" : "ruined");
+    bool survived = capture_result == CUDA_SUCCESS;
+    bool legal =
+        rule == LEGAL || (rule == UNSAFE && situation.mode == CU_STREAM_CAPTURE_MODE_RELAXED);
+    const char *key = probe_key("%s: %s", situation.name, call);
+    const char *fate = survived ? "survives" : "ruined";
+    test_answer(key, "%d, capture %s", result, fate);
+    EXPECT_MSG(result == (legal ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED) &&
+                   survived == legal,
+               "%s: %d, capture %s", key, result, fate);
     return result;
 }
 
-/* Makes the call during a capture of its own. */
-#define DURING(name, call) (enter_situation(), leave_situation(name, (call)))
+/* Makes the call during a capture of its own, and checks that it follows the rule. */
+#define DURING(rule, name, call) (enter_situation(), leave_situation(rule, name, (call)))
 
 /* For a call that later ones depend on: if refused, it is made again with no capture open. */
-#define STEP(name, call) (DURING(name, call) == CUDA_SUCCESS ? (void)0 : CU(call))
-
-/* For a call that undoes something, which a refusal may or may not have undone. */
-#define UNDO(name, call) (void)DURING(name, call)
+#define STEP(rule, name, call) (DURING(rule, name, call) == CUDA_SUCCESS ? (void)0 : CU(call))
 
 static void try_mapping(char kind, const char *const names[5])
 {
     CUmemAllocationProp properties = chunk_properties(kind);
     CUmemGenericAllocationHandle handle;
     CUdeviceptr base = region_reserve(CHUNK);
-    STEP(names[0], cuMemCreate(&handle, CHUNK, &properties, 0));
-    STEP(names[1], cuMemMap(base, CHUNK, 0, handle, 0));
-    STEP(names[2], chunk_grant(base, CHUNK, kind));
+    STEP(LEGAL, names[0], cuMemCreate(&handle, CHUNK, &properties, 0));
+    STEP(LEGAL, names[1], cuMemMap(base, CHUNK, 0, handle, 0));
+    STEP(LEGAL, names[2], chunk_grant(base, CHUNK));
     EXPECT(probe_works(base, CHUNK));
-    UNDO(names[3], cuMemUnmap(base, CHUNK));
-    UNDO(names[4], cuMemRelease(handle));
+    DURING(LEGAL, names[3], cuMemUnmap(base, CHUNK));
+    DURING(LEGAL, names[4], cuMemRelease(handle));
 }
 
 static void try_virtual_memory(void)
 {
     CUdeviceptr base;
     CUmemGenericAllocationHandle handle;
-    STEP("cuMemAddressReserve", cuMemAddressReserve(&base, CHUNK, 0, 0, 0));
-    UNDO("cuMemAddressFree", cuMemAddressFree(base, CHUNK));
+    STEP(LEGAL, "cuMemAddressReserve", cuMemAddressReserve(&base, CHUNK, 0, 0, 0));
+    DURING(LEGAL, "cuMemAddressFree", cuMemAddressFree(base, CHUNK));
     try_mapping('d', (const char *[]){"cuMemCreate", "cuMemMap", "cuMemSetAccess", "cuMemUnmap",
                                       "cuMemRelease"});
     try_mapping('h', (const char *[]){"cuMemCreate host", "cuMemMap host", "cuMemSetAccess host",
                                       "cuMemUnmap host", "cuMemRelease host"});
     base = region_create("d").base;
-    DURING("cuMemRetainAllocationHandle", cuMemRetainAllocationHandle(&handle, (void *)base));
+    DURING(LEGAL, "cuMemRetainAllocationHandle",
+           cuMemRetainAllocationHandle(&handle, (void *)base));
 }
 
 static void try_allocation(void)
@@ -93,18 +106,15 @@ static void try_allocation(void)
     CUdeviceptr p;
     size_t free_bytes, total;
     void *host = probe_pageable(CHUNK);
-    bool relaxed = situation.mode == CU_STREAM_CAPTURE_MODE_RELAXED;
-    EXPECT_CU(DURING("cuMemAlloc", cuMemAlloc(&p, CHUNK)),
-              relaxed ? CUDA_SUCCESS : CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    EXPECT(!relaxed || capture_result == CUDA_SUCCESS);
+    DURING(UNSAFE, "cuMemAlloc", cuMemAlloc(&p, CHUNK));
     p = probe_allocate(CHUNK);
-    DURING("cuMemGetAddressRange", cuMemGetAddressRange(NULL, &total, p));
-    UNDO("cuMemFree", cuMemFree(p));
-    DURING("cuMemFree of 0", cuMemFree(0));
-    DURING("cuMemGetInfo", cuMemGetInfo(&free_bytes, &total));
-    STEP("cuMemHostRegister", cuMemHostRegister(host, CHUNK, CU_MEMHOSTREGISTER_DEVICEMAP));
-    DURING("cuMemHostGetDevicePointer", cuMemHostGetDevicePointer(&p, host, 0));
-    UNDO("cuMemHostUnregister", cuMemHostUnregister(host));
+    DURING(LEGAL, "cuMemGetAddressRange", cuMemGetAddressRange(NULL, &total, p));
+    DURING(UNSAFE, "cuMemFree", cuMemFree(p));
+    DURING(UNSAFE, "cuMemFree of 0", cuMemFree(0));
+    DURING(LEGAL, "cuMemGetInfo", cuMemGetInfo(&free_bytes, &total));
+    STEP(UNSAFE, "cuMemHostRegister", cuMemHostRegister(host, CHUNK, CU_MEMHOSTREGISTER_DEVICEMAP));
+    DURING(LEGAL, "cuMemHostGetDevicePointer", cuMemHostGetDevicePointer(&p, host, 0));
+    DURING(UNSAFE, "cuMemHostUnregister", cuMemHostUnregister(host));
 }
 
 static void try_streams_and_events(void)
@@ -113,23 +123,21 @@ static void try_streams_and_events(void)
     CUevent event;
     float milliseconds;
     size_t offset, size;
-    STEP("cuStreamCreate", cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
-    STEP("cuEventCreate", cuEventCreate(&event, CU_EVENT_DEFAULT));
-    DURING("cuMemsetD8Async", cuMemsetD8Async(probe_word, 0, 8, stream));
-    STEP("cuEventRecord", cuEventRecord(event, stream));
+    STEP(LEGAL, "cuStreamCreate", cuStreamCreate(&stream, CU_STREAM_NON_BLOCKING));
+    STEP(LEGAL, "cuEventCreate", cuEventCreate(&event, CU_EVENT_DEFAULT));
+    DURING(LEGAL, "cuMemsetD8Async", cuMemsetD8Async(probe_word, 0, 8, stream));
+    STEP(LEGAL, "cuEventRecord", cuEventRecord(event, stream));
     CU(cuStreamSynchronize(stream));
-    DURING("cuEventQuery", cuEventQuery(event));
-    DURING("cuEventSynchronize", cuEventSynchronize(event));
-    DURING("cuEventElapsedTime", cuEventElapsedTime(&milliseconds, event, event));
-    DURING("cuStreamQuery", cuStreamQuery(stream));
-    DURING("cuStreamSynchronize", cuStreamSynchronize(stream));
-    DURING("cuFuncGetParamInfo", cuFuncGetParamInfo(gpu.sum, 0, &offset, &size));
-    EXPECT_CU(DURING("cuCtxRecordEvent", cuCtxRecordEvent(gpu.context, event)),
-              CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED);
-    EXPECT(DURING("cuCtxSynchronize", cuCtxSynchronize()) != CUDA_SUCCESS);
-    EXPECT(capture_result != CUDA_SUCCESS);
-    UNDO("cuEventDestroy", cuEventDestroy(event));
-    UNDO("cuStreamDestroy", cuStreamDestroy(stream));
+    DURING(UNSAFE, "cuEventQuery", cuEventQuery(event));
+    DURING(UNSAFE, "cuEventSynchronize", cuEventSynchronize(event));
+    DURING(LEGAL, "cuEventElapsedTime", cuEventElapsedTime(&milliseconds, event, event));
+    DURING(UNSAFE, "cuStreamQuery", cuStreamQuery(stream));
+    DURING(UNSAFE, "cuStreamSynchronize", cuStreamSynchronize(stream));
+    DURING(LEGAL, "cuFuncGetParamInfo", cuFuncGetParamInfo(gpu.sum, 0, &offset, &size));
+    DURING(FORBIDDEN, "cuCtxRecordEvent", cuCtxRecordEvent(gpu.context, event));
+    DURING(FORBIDDEN, "cuCtxSynchronize", cuCtxSynchronize());
+    DURING(LEGAL, "cuEventDestroy", cuEventDestroy(event));
+    DURING(LEGAL, "cuStreamDestroy", cuStreamDestroy(stream));
 }
 
 static void legal_calls(void)
@@ -162,7 +170,6 @@ static void end_invalidated(struct finding *finding)
     begin_capture();
     EXPECT(cuStreamSynchronize(capturing) != CUDA_SUCCESS);
     end_capture();
-    EXPECT_CU(capture_result, CUDA_ERROR_STREAM_CAPTURE_INVALIDATED);
     add_status(finding);
 }
 
@@ -175,7 +182,6 @@ static void end_unjoined(struct finding *finding)
     CU(cuStreamWaitEvent(branch, fork, 0));
     gpu_add(probe_word, 1, 1, branch);
     end_capture();
-    EXPECT_CU(capture_result, CUDA_ERROR_STREAM_CAPTURE_UNJOINED);
     add_status(finding);
 }
 
@@ -183,7 +189,6 @@ static void end_on_wrong_thread(struct finding *finding)
 {
     helper_start(&capturer, begin_capture, end_capture);
     end_capture();
-    EXPECT_CU(capture_result, CUDA_ERROR_STREAM_CAPTURE_WRONG_THREAD);
     add_status(finding);
     helper_finish(&capturer);
     finding_add(finding, "then on the right thread:");
@@ -199,11 +204,13 @@ static void destroy_stream(struct finding *finding)
 static const struct {
     const char *name;
     void (*run)(struct finding *finding);
+    const char *wanted;
 } endings[] = {
-    {"ending an invalidated capture", end_invalidated},
-    {"ending an unjoined capture", end_unjoined},
-    {"ending on the wrong thread", end_on_wrong_thread},
-    {"destroying the stream", destroy_stream},
+    {"ending an invalidated capture", end_invalidated, "end=901 status=none"},
+    {"ending an unjoined capture", end_unjoined, "end=904 status=none"},
+    {"ending on the wrong thread", end_on_wrong_thread,
+     "end=908 status=none then on the right thread: end=401 status=none"},
+    {"destroying the stream", destroy_stream, "destroy=0"},
 };
 
 /* The last two calls succeed only if no capture is left open. */
@@ -219,6 +226,9 @@ static void probe_ending(size_t index, struct finding *findings)
 static void report_ending(size_t index, const struct finding *findings)
 {
     test_answer(endings[index].name, "%s", findings[index].text);
+    const char *wanted = probe_key("%s cuMemAlloc=0 cuCtxSynchronize=0", endings[index].wanted);
+    EXPECT_MSG(strcmp(findings[index].text, wanted) == 0, "%s: %s", endings[index].name,
+               findings[index].text);
 }
 
 static void survey_endings(void)

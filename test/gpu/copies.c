@@ -1,7 +1,7 @@
 /*
  * Every copy and memset form on each layout, called directly and captured into a graph. A finding
  * has one word for each of transfer_sizes. Only those that differ from cuMemAlloc memory's are
- * kept.
+ * recorded.
  */
 #include "transfer.h"
 
@@ -14,7 +14,8 @@ enum {
 
 struct plan {
     const char *layouts[MAX_LAYOUTS]; /* the first is "native" */
-    bool documented; /* all device memory: asserted, and native's findings are kept too */
+    bool host_chunks;
+    bool records_native;
 };
 
 static struct question {
@@ -35,7 +36,6 @@ static void ask(struct form form)
         questions[question_count++] = (struct question){form, true};
 }
 
-/* Far ends come in order of risk: a driver might serve the last ones with the CPU's memcpy. */
 static void list_questions(void)
 {
     for (enum far_end far = 0; far < FAR_ENDS; far++)
@@ -77,16 +77,19 @@ static void try_captured(const struct transfer *transfer, struct finding *findin
     CU(cuGraphDestroy(graph));
 }
 
+/* Driver 580 crashes on these. batch_from_pageable() asks once. */
+static bool is_skipped(struct form form, size_t layout)
+{
+    return plan->host_chunks && layout > 0 && form.far == FAR_PAGEABLE &&
+           (form.api == BATCH || form.api == BATCH_3D);
+}
+
 static void probe(size_t index, struct finding *findings)
 {
     size_t layout = index % layout_count;
     struct question question = questions[index / layout_count];
-    for (size_t earlier = index - layout; earlier < index; earlier++) {
-        if (finding_has(&findings[earlier], "crashed")) {
-            finding_add(&findings[index], "untried");
-            return;
-        }
-    }
+    if (is_skipped(question.form, layout))
+        return;
     enum far_end far = question.form.far;
     struct transfer transfer = {question.form, subjects[layout],
                                 far == FAR_TWIN ? twins[layout] : transfer_far_pivot(far), 0};
@@ -103,19 +106,18 @@ static void report(size_t index, const struct finding *findings)
 {
     size_t layout = index % layout_count;
     struct question question = questions[index / layout_count];
+    if (is_skipped(question.form, layout))
+        return;
     const struct finding *found = &findings[index];
     const struct finding *native = &findings[index - layout];
     const char *key = probe_key("%s: %s%s", plan->layouts[layout], form_name(question.form),
                                 question.captured ? ", captured" : "");
-    if (layout == 0 && (plan->documented || finding_has(found, "stopped")))
+    bool as_native = strcmp(found->text, native->text) == 0;
+    if (layout == 0 ? plan->records_native : !as_native)
         test_answer(key, "%s", found->text);
-    else if (strcmp(found->text, native->text) != 0)
-        test_answer(key, "%s (native: %s)", found->text, native->text);
-
-    if (layout == 0 || plan->documented)
-        EXPECT_MSG(transfer_was_safe(found), "%s: %s", key, found->text);
-    if (layout == 0 && !question.captured)
-        EXPECT_MSG(!finding_has(found, "error"), "%s: %s", key, found->text);
+    bool uncapturable = question.captured && question.form.api >= BATCH &&
+                        finding_has(native, "capture-error") && as_native;
+    EXPECT_MSG(transfer_was_right(found) || uncapturable, "%s: %s", key, found->text);
 }
 
 static void survey_copies(void)
@@ -128,19 +130,39 @@ static void survey_copies(void)
     test_figure("forms", (double)question_count);
 }
 
-#define COPY_CASE(name, is_documented, ...)                                                        \
-    {                                                                                              \
-        name, survey_copies, .timeout_s = 180, .data = &(const struct plan)                        \
-        {                                                                                          \
-            {"native", __VA_ARGS__}, is_documented                                                 \
-        }                                                                                          \
-    }
+static void probe_batch(size_t index, struct finding *findings)
+{
+    struct transfer transfer = {{BATCH, .async = true, .far = FAR_PAGEABLE},
+                                new_pivot("h"),
+                                transfer_far_pivot(FAR_PAGEABLE),
+                                transfer_sizes[0]};
+    transfer_try(&transfer, NULL, &findings[index]);
+}
+
+/* The library avoids this call, so any outcome will do but wrong bytes with no error. */
+static void report_batch(size_t index, const struct finding *findings)
+{
+    test_answer("h: MemcpyBatchAsync from pageable", "%s", findings[index].text);
+    EXPECT(!finding_has(&findings[index], "wrong") && !finding_has(&findings[index], "misordered"));
+}
+
+static void batch_from_pageable(void)
+{
+    survey_run(&(struct survey){1, NULL, probe_batch, report_batch});
+}
+
+static const struct plan on_device = {{"native", "d", "dd"}, .records_native = true};
+static const struct plan on_host = {{"native", "h", "dh", "hd", "hh"}, .host_chunks = true};
+static const struct plan on_no_node = {{"native", "H", "dH"}, .host_chunks = true};
+static const struct plan on_shareable = {{"native", "S", "DS"}, .host_chunks = true};
+static const struct plan on_registered = {.layouts = {"native", "registered"}};
 
 const struct test_case copy_cases[] = {
-    COPY_CASE("copy/host-chunks", false, "h", "dh", "hd", "hh"),
-    COPY_CASE("copy/host-chunks-with-cpu-access", false, "c", "dc", "cd", "cc"),
-    COPY_CASE("copy/host-chunks-on-no-node", false, "H", "dH", "Hd"),
-    COPY_CASE("copy/registered", false, "registered"),
-    COPY_CASE("copy/device-chunks", true, "d", "dd"),
+    {"copy/host-chunks", survey_copies, .data = &on_host},
+    {"copy/host-chunks-on-no-node", survey_copies, .data = &on_no_node},
+    {"copy/shareable-chunks", survey_copies, .data = &on_shareable},
+    {"copy/registered", survey_copies, .data = &on_registered},
+    {"copy/device-chunks", survey_copies, .data = &on_device},
+    {"copy/batch-from-pageable", .run = batch_from_pageable},
     {0},
 };

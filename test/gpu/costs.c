@@ -42,12 +42,12 @@ static void time_mapping(char kind, size_t bytes)
     for (size_t i = 0; i < MAPPING_SAMPLES; i++) {
         TIME(steps[0], handles[i] = chunk_create(bytes, kind));
         TIME(steps[1], CU(cuMemMap(base + i * bytes, bytes, 0, handles[i], 0)));
-        TIME(steps[2], CU(chunk_grant(base + i * bytes, bytes, kind)));
+        TIME(steps[2], CU(chunk_grant(base + i * bytes, bytes)));
     }
     EXPECT(probe_works(base, 2 * MIB));
     for (size_t i = 0; i < MAPPING_SAMPLES; i++) {
         TIME(steps[3], CU(cuMemUnmap(base + i * bytes, bytes)));
-        TIME(steps[4], chunk_map(base + i * bytes, bytes, handles[i], kind));
+        TIME(steps[4], chunk_map(base + i * bytes, bytes, handles[i]));
         CU(cuMemUnmap(base + i * bytes, bytes));
         TIME(steps[5], CU(cuMemRelease(handles[i])));
     }
@@ -163,7 +163,6 @@ static void costs(void)
         time_mapping('d', sizes[i]);
         time_mapping('h', sizes[i]);
     }
-    time_mapping('c', 32 * MIB);
     time_registration(64 * MIB);
 }
 

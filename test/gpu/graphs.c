@@ -14,8 +14,7 @@ enum history {
 /* The last chunk moves. */
 static const struct move {
     const char *from, *to;
-} moves[] = {{"d", "d"},   {"d", "h"}, {"h", "d"}, {"dd", "dh"},
-             {"dh", "dd"}, {"d", "c"}, {"c", "d"}};
+} moves[] = {{"d", "d"}, {"d", "h"}, {"h", "d"}, {"dd", "dh"}, {"dh", "dd"}};
 
 enum {
     MAX_FORMS = 4,
@@ -91,7 +90,7 @@ static void replay(struct recording *recording, enum history history, struct fin
     if (result == CUDA_SUCCESS)
         transfer_try(&recording->transfer, recording->replay, finding);
     else
-        finding_add(finding, "refused-%d", result);
+        finding_add(finding, "error-%d", result);
     if (result == CUDA_SUCCESS || history != INSTANTIATED_AFTER)
         CU(cuGraphExecDestroy(recording->replay));
     CU(cuGraphDestroy(recording->graph));
@@ -105,20 +104,20 @@ static struct region move_last_chunk(struct region *region, struct question ques
     struct region old = {.chunks = 1, .handles = {region->handles[last]}};
     region->handles[last] = chunk_create(CHUNK, question.move.to[last]);
     CU(cuMemUnmap(address, CHUNK));
-    chunk_map(address, CHUNK, region->handles[last], question.move.to[last]);
+    chunk_map(address, CHUNK, region->handles[last]);
     if (question.released) {
         CU(cuMemRelease(old.handles[0]));
         return old;
     }
     old.base = region_reserve(CHUNK);
-    chunk_map(old.base, CHUNK, old.handles[0], question.move.from[last]);
+    chunk_map(old.base, CHUNK, old.handles[0]);
     gpu_fill(old.base, CHUNK / 8, MARKER, probe_stream);
     return old;
 }
 
 static bool followed_the_move(const struct finding *finding)
 {
-    return transfer_was_safe(finding) && !finding_has(finding, "old-chunk-written");
+    return transfer_was_right(finding) && !finding_has(finding, "old-chunk-written");
 }
 
 static void probe(size_t index, struct finding *findings)
@@ -164,11 +163,7 @@ static void report(size_t index, const struct finding *findings)
         probe_key("%s, %s to %s, old chunk %s", form_name(question.form), question.move.from,
                   question.move.to, question.released ? "released" : "kept");
     test_answer(key, "%s", found->text);
-    /* A kernel node holds nothing but addresses, and the library moves what lies under them. */
-    if (question.form.api == KERNEL_ADD)
-        EXPECT_MSG(followed_the_move(found) && !finding_has(found, "error") &&
-                       !finding_has(found, "refused"),
-                   "%s: %s", key, found->text);
+    EXPECT_MSG(followed_the_move(found), "%s: %s", key, found->text);
 }
 
 static void survey_graphs(void)

@@ -9,6 +9,7 @@
 #include <unistd.h>
 
 #define CHARGED (256 * MIB)
+#define CHARGED_MIB ((double)CHARGED / MIB)
 
 enum {
     MAX_NODES = 16
@@ -34,7 +35,7 @@ static void answer_attribute(const char *name, CUdevice_attribute attribute)
 {
     int value;
     if (cuDeviceGetAttribute(&value, attribute, gpu.device) == CUDA_SUCCESS)
-        test_figure(name, value);
+        test_answer(name, "%d", value);
     else
         test_answer(name, "unknown");
 }
@@ -43,7 +44,7 @@ static void describe_device(void)
 {
     int version;
     CU(cuDriverGetVersion(&version));
-    test_figure("driver version", version);
+    test_answer("driver version", "%d", version);
     ANSWER_ATTRIBUTE(HOST_NUMA_ID);
     ANSWER_ATTRIBUTE(HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
     ANSWER_ATTRIBUTE(HOST_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED);
@@ -64,7 +65,7 @@ static void use_handle(const CUmemAllocationProp *properties, CUmemGenericAlloca
 {
     CUdeviceptr base = region_reserve(CHUNK);
     CU(cuMemMap(base, CHUNK, 0, handle, 0));
-    CUresult granted = chunk_grant(base, CHUNK, 'd');
+    CUresult granted = chunk_grant(base, CHUNK);
     finding_add(finding, "gpu-access=%d", granted);
     EXPECT(granted != CUDA_SUCCESS || probe_works(base, CHUNK));
     if (properties->location.type != CU_MEM_LOCATION_TYPE_DEVICE) {
@@ -150,17 +151,36 @@ static struct usage usage_now(void)
                           (double)free_bytes / MIB};
 }
 
-/* Records what changed since the last call, and returns the change in free HBM, in MiB. */
-static double answer_change(const char *step)
+/* Records and returns what changed since the last call, in MiB. */
+static struct usage answer_change(const char *step)
 {
     static struct usage last;
     struct usage before = last;
     last = usage_now();
-    if (step)
-        test_answer(step, "MiB: cgroup %+.0f, MemAvailable %+.0f, VmRSS %+.0f, free HBM %+.1f",
-                    last.cgroup - before.cgroup, last.available - before.available,
-                    last.resident - before.resident, last.hbm_free - before.hbm_free);
-    return last.hbm_free - before.hbm_free;
+    struct usage change = {last.cgroup - before.cgroup, last.available - before.available,
+                           last.resident - before.resident, last.hbm_free - before.hbm_free};
+    if (!step)
+        return change;
+    char name[NAME_MAX];
+    snprintf(name, sizeof name, "%s", step); /* it may be probe_key()'s own text */
+    test_answer(name, "free HBM %+.0f MiB", change.hbm_free);
+    test_figure(probe_key("%s: cgroup MiB", name), change.cgroup);
+    test_figure(probe_key("%s: MemAvailable MiB", name), change.available);
+    test_figure(probe_key("%s: VmRSS MiB", name), change.resident);
+    return change;
+}
+
+/* Other processes move these totals a little too. */
+static bool is_whole(double mebibytes)
+{
+    return mebibytes > CHARGED_MIB / 2;
+}
+
+/* The budget counts host handles itself, and leaves registered pages to the cgroup. */
+static void expect_cgroup_charge(const char *what, double mebibytes, bool charged)
+{
+    if (!gpu_is_simulated() && !isnan(mebibytes))
+        EXPECT_MSG(is_whole(mebibytes) == charged, "%s cost the cgroup %.0f MiB", what, mebibytes);
 }
 
 static void charge_chunk(char kind)
@@ -169,14 +189,15 @@ static void charge_chunk(char kind)
     chunk_properties(kind);
     answer_change(NULL);
     CUmemGenericAllocationHandle handle = chunk_create(CHARGED, kind);
-    double taken = -answer_change(probe_key("%c: create", kind));
-    EXPECT((taken >= (double)CHARGED / MIB) == (kind == 'd'));
-    chunk_map(base, CHARGED, handle, kind);
-    answer_change(probe_key("%c: map", kind));
+    struct usage created = answer_change(probe_key("%c: create", kind));
+    EXPECT(is_whole(-created.hbm_free) == (kind == 'd'));
+    chunk_map(base, CHARGED, handle);
+    struct usage mapped = answer_change(probe_key("%c: map", kind));
+    expect_cgroup_charge("a handle", created.cgroup + mapped.cgroup, false);
     CU(cuMemUnmap(base, CHARGED));
     answer_change(probe_key("%c: unmap", kind));
     CU(cuMemRelease(handle));
-    answer_change(probe_key("%c: release", kind));
+    EXPECT(is_whole(answer_change(probe_key("%c: release", kind)).hbm_free) == (kind == 'd'));
 }
 
 static void charge_chunk_under_graph(void)
@@ -194,7 +215,9 @@ static void charge_chunk_under_graph(void)
     CU(cuStreamSynchronize(probe_stream));
     answer_change(NULL);
     CU(cuMemUnmap(base, CHARGED));
-    answer_change("d: last unmap, with a graph's copy and memset nodes on it");
+    struct usage change =
+        answer_change("d: last unmap, with a graph's copy and memset nodes on it");
+    EXPECT(is_whole(change.hbm_free));
     CU(cuGraphExecDestroy(replay));
     CU(cuGraphDestroy(graph));
     answer_change("d: destroying that graph");
@@ -207,17 +230,16 @@ static void charges(void)
     CU(cuMemGetInfo(&free_bytes, &total));
     test_figure("HBM bytes", (double)total);
     test_figure("free HBM bytes", (double)free_bytes);
-    test_figure("MiB in each step", (double)CHARGED / MIB);
+    test_figure("MiB in each step", CHARGED_MIB);
     charge_chunk('d');
     charge_chunk('h');
-    charge_chunk('c');
     CUdeviceptr native = probe_allocate(CHARGED);
     answer_change("cuMemAlloc");
     CU(cuMemFree(native));
     answer_change("cuMemFree");
     void *host = probe_pageable(CHARGED);
     region_register(host, CHARGED);
-    answer_change("cuMemHostRegister");
+    expect_cgroup_charge("registering", answer_change("cuMemHostRegister").cgroup, true);
     CU(cuMemHostUnregister(host));
     charge_chunk_under_graph();
 }

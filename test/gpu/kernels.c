@@ -40,7 +40,7 @@ static void check_atomics(const char *layout)
 
 static void results(void)
 {
-    static const char *const layouts[] = {"native", "d", "registered", "h", "c", "dhd"};
+    static const char *const layouts[] = {"native", "d", "registered", "h", "dhd"};
     probe_open();
     for (size_t i = 0; i < TEST_COUNT(layouts); i++) {
         check_kernels(layouts[i]);
@@ -91,7 +91,10 @@ static void probe_parameters(size_t question, struct finding *findings)
 static void report_parameters(size_t question, const struct finding *findings)
 {
     test_answer(questions[question], "%s", findings[question].text);
-    EXPECT(question >= 2 || strcmp(findings[question].text, "0+8 8+8 16+4 24+8 error-1") == 0);
+    /* The library tells the two kinds of handle apart by INVALID_HANDLE. */
+    const char *wanted = question < 2 ? "0+8 8+8 16+4 24+8 error-1" : "error-400";
+    EXPECT_MSG(strcmp(findings[question].text, wanted) == 0, "%s: %s", questions[question],
+               findings[question].text);
 }
 
 static void survey_parameters(void)

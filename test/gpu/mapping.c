@@ -26,10 +26,30 @@ static void try_parts(char kind)
     probe_code(probe_key("%c: mapping from an offset", kind), result);
     CU(cuMemMap(base, CHUNK, 0, handle, 0));
     EXPECT(cuMemMap(base, CHUNK, 0, handle, 0) != CUDA_SUCCESS);
-    result = chunk_grant(base, CHUNK / 2, kind);
+    result = chunk_grant(base, CHUNK / 2);
     probe_code(probe_key("%c: access to half a mapping", kind), result);
     result = cuMemUnmap(base, CHUNK / 2);
     EXPECT(probe_code(probe_key("%c: unmapping half a mapping", kind), result) != CUDA_SUCCESS);
+}
+
+static CUresult grant_cpu(CUdeviceptr address, size_t bytes)
+{
+    CUmemAccessDesc grants[] = {
+        {chunk_properties('d').location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
+        {chunk_properties('h').location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
+    };
+    return cuMemSetAccess(address, bytes, grants, TEST_COUNT(grants));
+}
+
+/* Why the library grants the CPU nothing. A copy over the same range would crash driver 580. */
+static void try_cpu_access(void)
+{
+    CUdeviceptr host = region_create("dh").base + CHUNK;
+    if (probe_code("a grant to the CPU", grant_cpu(host, CHUNK)) != CUDA_SUCCESS)
+        return;
+    probe_code("a memset that runs into a chunk with CPU access",
+               cuMemsetD8Async(host - KIB, 0, 2 * KIB, probe_stream));
+    CU(cuStreamSynchronize(probe_stream));
 }
 
 static void try_several_mappings(void)
@@ -38,17 +58,14 @@ static void try_several_mappings(void)
     size_t bytes = 4 * CHUNK;
     struct region region = region_create(layout);
     write_seed(region.base, bytes);
-    if (probe_code("one unmap over four mappings", cuMemUnmap(region.base, bytes)) != CUDA_SUCCESS)
-        return;
+    CU(probe_code("one unmap over four mappings", cuMemUnmap(region.base, bytes)));
     for (size_t i = 0; i < region.chunks; i++)
         CU(cuMemMap(region.base + i * CHUNK, CHUNK, 0, region.handles[i], 0));
-    if (probe_code("one grant over a mixed range", chunk_grant(region.base, bytes, 'd')) ==
-        CUDA_SUCCESS)
-        EXPECT(holds_seed(region.base, bytes));
-    probe_code("one grant to the CPU over a mixed range", chunk_grant(region.base, bytes, 'c'));
+    CU(probe_code("one grant over a mixed range", chunk_grant(region.base, bytes)));
+    EXPECT(holds_seed(region.base, bytes));
+    probe_code("one grant to the CPU over a mixed range", grant_cpu(region.base, bytes));
     CU(cuMemUnmap(region.base + CHUNK, CHUNK));
-    EXPECT(probe_code("one grant over a hole", chunk_grant(region.base, bytes, 'd')) !=
-           CUDA_SUCCESS);
+    probe_code("one grant over a hole", chunk_grant(region.base, bytes));
     probe_code("one unmap over a hole", cuMemUnmap(region.base, bytes));
 }
 
@@ -57,40 +74,33 @@ static void check_move(const char *from, const char *to)
 {
     struct region home = region_create(from), staging = region_create(to);
     write_seed(home.base, CHUNK);
-    EXPECT_CU(cuMemcpyDtoDAsync(staging.base, home.base, CHUNK, probe_stream), CUDA_SUCCESS);
+    EXPECT_CU(cuMemcpyAsync(staging.base, home.base, CHUNK, probe_stream), CUDA_SUCCESS);
     CU(cuStreamSynchronize(probe_stream));
     CU(cuMemUnmap(home.base, CHUNK));
-    chunk_map(home.base, CHUNK, staging.handles[0], *to);
+    chunk_map(home.base, CHUNK, staging.handles[0]);
     EXPECT(holds_seed(home.base, CHUNK));
     CU(cuMemUnmap(staging.base, CHUNK));
     CU(cuMemRelease(staging.handles[0]));
     EXPECT(holds_seed(home.base, CHUNK));
 }
 
-static void try_without_context(char kind)
+/* The handle is used twice: fresh, and then recycled. */
+static void check_without_context(char kind)
 {
     CUmemAllocationProp properties = chunk_properties(kind);
-    CUmemGenericAllocationHandle handle = 0;
-    CUdeviceptr base = 0;
-    struct finding codes = {0};
+    CUmemGenericAllocationHandle handle;
     CU(cuCtxSetCurrent(NULL));
-    finding_add(&codes, "reserve=%d", cuMemAddressReserve(&base, CHUNK, 0, 0, 0));
-    CUresult result = cuMemCreate(&handle, CHUNK, &properties, 0);
-    finding_add(&codes, "create=%d", result);
-    for (int use = 0; use < 2 && result == CUDA_SUCCESS; use++) {
-        finding_add(&codes, "map=%d", cuMemMap(base, CHUNK, 0, handle, 0));
-        result = chunk_grant(base, CHUNK, kind);
-        finding_add(&codes, "access=%d", result);
+    CUdeviceptr base = region_reserve(CHUNK);
+    CU(cuMemCreate(&handle, CHUNK, &properties, 0));
+    for (int use = 0; use < 2; use++) {
+        chunk_map(base, CHUNK, handle);
         CU(cuCtxSetCurrent(gpu.context));
-        EXPECT(result != CUDA_SUCCESS || probe_works(base, CHUNK));
+        EXPECT(probe_works(base, CHUNK));
         CU(cuCtxSetCurrent(NULL));
-        finding_add(&codes, "unmap=%d", cuMemUnmap(base, CHUNK));
+        CU(cuMemUnmap(base, CHUNK));
     }
-    if (handle)
-        finding_add(&codes, "release=%d", cuMemRelease(handle));
-    finding_add(&codes, "free=%d", cuMemAddressFree(base, CHUNK));
-    test_answer(probe_key("%c: fresh then recycled, with no current context", kind), "%s",
-                codes.text);
+    CU(cuMemRelease(handle));
+    CU(cuMemAddressFree(base, CHUNK));
     CU(cuCtxSetCurrent(gpu.context));
 }
 
@@ -99,11 +109,12 @@ static void rules(void)
     probe_open();
     check_move("d", "h");
     check_move("h", "d");
-    try_without_context('d');
-    try_without_context('h');
-    try_several_mappings();
+    check_without_context('d');
+    check_without_context('h');
     try_parts('d');
     try_parts('h');
+    try_cpu_access();
+    try_several_mappings();
 }
 
 static void reset(void)
@@ -139,7 +150,7 @@ static void reset(void)
         test_answer(probe_key("cuMemGetAccess of chunk %zu", i), "%d, flags %llu", result, access);
         /* Mapped anew, so that no kernel relies on page tables that the reset may have dropped. */
         EXPECT_CU(cuMemUnmap(region.base + i * CHUNK, CHUNK), CUDA_SUCCESS);
-        chunk_map(region.base + i * CHUNK, CHUNK, region.handles[i], 'd');
+        chunk_map(region.base + i * CHUNK, CHUNK, region.handles[i]);
     }
     EXPECT(holds_seed(region.base, 2 * CHUNK));
     region_unmap_and_free(&region);

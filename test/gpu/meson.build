@@ -20,3 +20,19 @@ conformance = executable(
   ),
   dependencies: test_support,
 )
+
+test(
+  'conformance',
+  conformance,
+  args: ['--jobs', '2'],
+  env: simulator_env,
+  suite: 'conformance',
+  timeout: 180,
+)
+
+test(
+  'compare',
+  find_program('compare-test'),
+  args: executable('compare', 'compare.c'),
+  suite: 'conformance',
+)

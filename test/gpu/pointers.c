@@ -8,37 +8,35 @@
 #define ODD_SMALL ((size_t)1000)
 #define INTERIOR ((size_t)520)
 
-#define ATTRIBUTE(name)                                                                            \
-    {                                                                                              \
-#name, CU_POINTER_ATTRIBUTE_##name                                                         \
-    }
+#define NAMED(name) #name, CU_POINTER_ATTRIBUTE_##name
 
 /* P2P_TOKENS comes last, since asking for it may set SYNC_MEMOPS. */
 static const struct attribute {
     const char *name;
     CUpointer_attribute id;
+    size_t width; /* the bytes that the driver writes, which cuda.h does not always tell */
 } attributes[] = {
-    ATTRIBUTE(CONTEXT),
-    ATTRIBUTE(MEMORY_TYPE),
-    ATTRIBUTE(DEVICE_POINTER),
-    ATTRIBUTE(HOST_POINTER),
-    ATTRIBUTE(SYNC_MEMOPS),
-    ATTRIBUTE(BUFFER_ID),
-    ATTRIBUTE(IS_MANAGED),
-    ATTRIBUTE(DEVICE_ORDINAL),
-    ATTRIBUTE(IS_LEGACY_CUDA_IPC_CAPABLE),
-    ATTRIBUTE(RANGE_START_ADDR),
-    ATTRIBUTE(RANGE_SIZE),
-    ATTRIBUTE(MAPPED),
-    ATTRIBUTE(ALLOWED_HANDLE_TYPES),
-    ATTRIBUTE(IS_GPU_DIRECT_RDMA_CAPABLE),
-    ATTRIBUTE(ACCESS_FLAGS),
-    ATTRIBUTE(MEMPOOL_HANDLE),
-    ATTRIBUTE(MAPPING_SIZE),
-    ATTRIBUTE(MAPPING_BASE_ADDR),
-    ATTRIBUTE(MEMORY_BLOCK_ID),
-    ATTRIBUTE(IS_HW_DECOMPRESS_CAPABLE),
-    ATTRIBUTE(P2P_TOKENS),
+    {NAMED(CONTEXT), 8},
+    {NAMED(MEMORY_TYPE), 4},
+    {NAMED(DEVICE_POINTER), 8},
+    {NAMED(HOST_POINTER), 8},
+    {NAMED(SYNC_MEMOPS), 4},
+    {NAMED(BUFFER_ID), 8},
+    {NAMED(IS_MANAGED), 4},
+    {NAMED(DEVICE_ORDINAL), 4},
+    {NAMED(IS_LEGACY_CUDA_IPC_CAPABLE), 4},
+    {NAMED(RANGE_START_ADDR), 8},
+    {NAMED(RANGE_SIZE), 8},
+    {NAMED(MAPPED), 4},
+    {NAMED(ALLOWED_HANDLE_TYPES), 8},
+    {NAMED(IS_GPU_DIRECT_RDMA_CAPABLE), 4},
+    {NAMED(ACCESS_FLAGS), 4},
+    {NAMED(MEMPOOL_HANDLE), 8},
+    {NAMED(MAPPING_SIZE), 8},
+    {NAMED(MAPPING_BASE_ADDR), 8},
+    {NAMED(MEMORY_BLOCK_ID), 8},
+    {NAMED(IS_HW_DECOMPRESS_CAPABLE), 4},
+    {NAMED(P2P_TOKENS), 12},
 };
 
 struct subject {
@@ -68,8 +66,9 @@ static CUresult query(const struct subject *subject, CUpointer_attribute id, boo
 
 /* Asks twice over different backgrounds, which shows how many bytes the driver writes. */
 static void add_attribute(struct finding *finding, const struct subject *subject,
-                          CUpointer_attribute id, bool plural)
+                          struct attribute attribute, bool plural)
 {
+    CUpointer_attribute id = attribute.id;
     uint64_t over_zeros[2] = {0, 0};
     uint64_t over_ones[2] = {UINT64_MAX, UINT64_MAX};
     CUresult result = query(subject, id, plural, over_zeros);
@@ -81,15 +80,23 @@ static void add_attribute(struct finding *finding, const struct subject *subject
     size_t written = sizeof over_zeros;
     while (written && memcmp(over_zeros, over_ones, written) != 0)
         written--;
-    add_value(finding, subject, over_zeros[0]);
+    /* The plural call leaves the range of an unknown pointer untouched. */
+    EXPECT_MSG(written == attribute.width || (plural && written == 0), "%s: %s has %zu bytes",
+               subject->name, attribute.name, written);
+    bool serial =
+        id == CU_POINTER_ATTRIBUTE_BUFFER_ID || id == CU_POINTER_ATTRIBUTE_MEMORY_BLOCK_ID;
+    if (serial && over_zeros[0])
+        finding_add(finding, "nonzero");
+    else
+        add_value(finding, subject, over_zeros[0]);
     finding_add(finding, "(%zu bytes)", written);
 }
 
 static void answer_attribute(const struct subject *subject, struct attribute attribute)
 {
     struct finding one = {0}, many = {0};
-    add_attribute(&one, subject, attribute.id, false);
-    add_attribute(&many, subject, attribute.id, true);
+    add_attribute(&one, subject, attribute, false);
+    add_attribute(&many, subject, attribute, true);
     if (strcmp(one.text, many.text) != 0)
         finding_add(&one, "plural: %s", many.text);
     test_answer(probe_key("%s: %s", subject->name, attribute.name), "%s", one.text);
@@ -137,30 +144,59 @@ static void describe(const char *name, CUdeviceptr base, size_t offset)
         probe_key("%s: setting SYNC_MEMOPS", name),
         cuPointerSetAttribute(&(unsigned){1}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, base + offset));
     answer_attribute(&subject, (struct attribute){"SYNC_MEMOPS after setting",
-                                                  CU_POINTER_ATTRIBUTE_SYNC_MEMOPS});
+                                                  CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, 4});
 }
 
 static uint64_t attribute_of(CUdeviceptr p, CUpointer_attribute id)
 {
     uint64_t value = 0;
-    EXPECT_CU(cuPointerGetAttribute(&value, id, p), CUDA_SUCCESS);
+    EXPECT_MSG(cuPointerGetAttribute(&value, id, p) == CUDA_SUCCESS, "attribute %d is refused", id);
     return value;
 }
 
-static void check_documented_answers(void)
-{
-    CUdeviceptr native = probe_allocate(ODD_LARGE);
-    CUdeviceptr p = native + INTERIOR;
-    EXPECT(attribute_of(p, CU_POINTER_ATTRIBUTE_CONTEXT) == (uintptr_t)gpu.context);
-    EXPECT(attribute_of(p, CU_POINTER_ATTRIBUTE_MEMORY_TYPE) == CU_MEMORYTYPE_DEVICE);
-    EXPECT(attribute_of(p, CU_POINTER_ATTRIBUTE_DEVICE_POINTER) == p);
-    EXPECT(attribute_of(p, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) == native);
-    EXPECT(attribute_of(p, CU_POINTER_ATTRIBUTE_IS_MANAGED) == 0);
+#define ATTRIBUTE_OF(p, name) attribute_of(p, CU_POINTER_ATTRIBUTE_##name)
 
+/* What the library must say of its own pointers. */
+static void check_native_answers(void)
+{
+    CUdeviceptr base = probe_allocate(ODD_LARGE), p = base + INTERIOR, start;
+    size_t size;
+    void *host = &size;
+    EXPECT(ATTRIBUTE_OF(p, CONTEXT) == (uintptr_t)gpu.context);
+    EXPECT(ATTRIBUTE_OF(p, MEMORY_TYPE) == CU_MEMORYTYPE_DEVICE);
+    EXPECT(ATTRIBUTE_OF(p, DEVICE_POINTER) == p);
+    EXPECT(ATTRIBUTE_OF(p, DEVICE_ORDINAL) == (uint64_t)gpu.device);
+    EXPECT(ATTRIBUTE_OF(p, RANGE_START_ADDR) == base);
+    EXPECT(ATTRIBUTE_OF(p, RANGE_SIZE) == ODD_LARGE);
+    EXPECT(ATTRIBUTE_OF(p, MAPPING_BASE_ADDR) == base);
+    EXPECT(ATTRIBUTE_OF(p, MAPPING_SIZE) == 4 * MIB);
+    EXPECT(ATTRIBUTE_OF(p, ACCESS_FLAGS) == CU_POINTER_ATTRIBUTE_ACCESS_FLAG_READWRITE);
+    EXPECT(ATTRIBUTE_OF(p, MAPPED) == 1);
+    EXPECT(ATTRIBUTE_OF(p, IS_MANAGED) == 0);
+    EXPECT(ATTRIBUTE_OF(p, SYNC_MEMOPS) == 0);
+    EXPECT(ATTRIBUTE_OF(p, ALLOWED_HANDLE_TYPES) == 0);
+    EXPECT(ATTRIBUTE_OF(p, MEMPOOL_HANDLE) == 0);
+    EXPECT(ATTRIBUTE_OF(p, BUFFER_ID) != ATTRIBUTE_OF(probe_word, BUFFER_ID));
+
+    CUpointer_attribute id = CU_POINTER_ATTRIBUTE_HOST_POINTER;
+    EXPECT_CU(cuPointerGetAttribute(&host, id, p), CUDA_ERROR_INVALID_VALUE);
+    EXPECT_CU(cuPointerGetAttributes(1, &id, (void *[]){&host}, p), CUDA_SUCCESS);
+    EXPECT(host == NULL);
+
+    CU(cuMemGetAddressRange(&start, &size, p));
+    EXPECT(start == base && size == ODD_LARGE);
+    EXPECT_CU(cuMemGetAddressRange(&start, &size, base + ODD_LARGE + 8), CUDA_ERROR_NOT_FOUND);
+}
+
+/* Why it cannot pass those queries on. */
+static void check_chunk_answers(void)
+{
     struct region mixed = region_create("dh");
-    p = mixed.base + CHUNK + INTERIOR;
-    EXPECT(attribute_of(p, CU_POINTER_ATTRIBUTE_RANGE_START_ADDR) == mixed.base);
-    EXPECT(attribute_of(p, CU_POINTER_ATTRIBUTE_RANGE_SIZE) == 2 * CHUNK);
+    CUdeviceptr p = mixed.base + CHUNK + INTERIOR;
+    EXPECT(ATTRIBUTE_OF(p, CONTEXT) == 0);
+    EXPECT(ATTRIBUTE_OF(p, MEMORY_TYPE) == CU_MEMORYTYPE_HOST);
+    EXPECT(ATTRIBUTE_OF(p, RANGE_START_ADDR) == mixed.base);
+    EXPECT(ATTRIBUTE_OF(p, RANGE_SIZE) == 2 * CHUNK);
     CUmemGenericAllocationHandle handle = 0;
     EXPECT_CU(cuMemRetainAllocationHandle(&handle, (void *)p), CUDA_SUCCESS);
     EXPECT(handle == mixed.handles[1]);
@@ -168,9 +204,10 @@ static void check_documented_answers(void)
 
 static void queries(void)
 {
-    static const char *const layouts[] = {"dd", "dh", "dc", "registered"};
+    static const char *const layouts[] = {"dd", "dh", "registered"};
     probe_open();
-    check_documented_answers();
+    check_native_answers();
+    check_chunk_answers();
     describe("large native", probe_allocate(ODD_LARGE), INTERIOR);
     describe("past a large native's end", probe_allocate(ODD_LARGE), ODD_LARGE + 8);
     describe("small native", probe_allocate(ODD_SMALL), INTERIOR);

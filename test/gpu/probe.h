@@ -1,6 +1,7 @@
 /*
- * What the conformance cases share. A case asserts what the driver documents, and records as an
- * answer whatever it leaves open, so that a card's results can be laid beside the simulator's.
+ * What the conformance cases share. A case asserts what the library relies on, and records the
+ * rest, so that `compare` can lay a card's results beside the simulator's. An answer must be the
+ * same in every run: whatever varies is a figure.
  */
 #ifndef CONFORMANCE_PROBE_H
 #define CONFORMANCE_PROBE_H

@@ -42,35 +42,29 @@ static void time_kernels(const char *name, CUdeviceptr p, size_t bytes, unsigned
     report(probe_key("%s: update %zu MiB", name, bytes / MIB), bytes, gpu_timer_stop(timer));
 }
 
-static CUresult copy_pieces(CUdeviceptr target, CUdeviceptr source, size_t piece, CUstream stream)
+static void copy_pieces(CUdeviceptr target, CUdeviceptr source, size_t piece, CUstream stream)
 {
-    CUresult result = CUDA_SUCCESS;
-    for (size_t offset = 0; offset < BYTES && result == CUDA_SUCCESS; offset += piece)
-        result = cuMemcpyAsync(target + offset, source + offset, piece, stream);
-    return result;
+    for (size_t offset = 0; offset < BYTES; offset += piece)
+        CU(cuMemcpyAsync(target + offset, source + offset, piece, stream));
 }
 
 static void time_copy(const char *name, CUdeviceptr target, CUdeviceptr source, size_t piece)
 {
     struct gpu_timer timer = gpu_timer_start(probe_stream);
-    CUresult result = copy_pieces(target, source, piece, probe_stream);
-    double seconds = gpu_timer_stop(timer);
-    const char *key = probe_key("copy %s, by %zu MiB", name, piece / MIB);
-    if (result == CUDA_SUCCESS)
-        report(key, BYTES, seconds);
-    else
-        probe_code(key, result);
+    copy_pieces(target, source, piece, probe_stream);
+    report(probe_key("copy %s, by %zu MiB", name, piece / MIB), BYTES, gpu_timer_stop(timer));
 }
 
-static void time_duplex(CUdeviceptr device, CUdeviceptr host, CUdeviceptr second_host)
+static void time_duplex(CUdeviceptr device, CUdeviceptr host)
 {
+    CUdeviceptr second_host = backed_range(BYTES, PIECE, 'h');
     CUdeviceptr second_device = backed_range(BYTES, PIECE, 'd');
     CUstream other = probe_new_stream();
     CUevent done = probe_new_event();
     struct gpu_timer timer = gpu_timer_start(probe_stream);
     CU(cuStreamWaitEvent(other, timer.start, 0));
-    EXPECT_CU(copy_pieces(device, host, PIECE, probe_stream), CUDA_SUCCESS);
-    EXPECT_CU(copy_pieces(second_host, second_device, PIECE, other), CUDA_SUCCESS);
+    copy_pieces(device, host, PIECE, probe_stream);
+    copy_pieces(second_host, second_device, PIECE, other);
     CU(cuEventRecord(done, other));
     CU(cuStreamWaitEvent(probe_stream, done, 0));
     report("copy both ways at once, in total", 2 * BYTES, gpu_timer_stop(timer));
@@ -87,22 +81,18 @@ static void time_copies(CUdeviceptr native, CUdeviceptr device, CUdeviceptr host
                         CUdeviceptr registered)
 {
     CUdeviceptr pageable = (CUdeviceptr)memset(probe_pageable(BYTES), 1, BYTES);
-    CUdeviceptr shared = backed_range(BYTES, PIECE, 'c');
     time_copy("native to d", device, native, PIECE);
     time_copy("registered to d", device, registered, PIECE);
     time_copy("d to registered", registered, device, PIECE);
     time_copy("pageable to d", device, pageable, PIECE);
     time_copy("d to pageable", pageable, device, PIECE);
     time_memset("d", device);
-    time_copy("c to d", device, shared, PIECE);
-    time_copy("d to c", shared, device, PIECE);
     time_copy("h to d", device, host, PIECE);
     time_copy("d to h", host, device, PIECE);
     time_copy("h to d", device, host, 2 * MIB);
     time_copy("d to h", host, device, 2 * MIB);
-    time_duplex(device, host, shared);
+    time_duplex(device, host);
     time_memset("h", host);
-    time_copy("pageable to c", shared, pageable, PIECE);
     time_copy("registered to h", host, registered, PIECE);
     time_copy("h to registered", registered, host, PIECE);
     time_copy("pageable to h", host, pageable, PIECE);

@@ -26,29 +26,35 @@ static CUmemAllocationProp choose_host(void)
         return pinned_at(CU_MEM_LOCATION_TYPE_HOST, 0);
     }
     /* The case fails, but goes on to the questions that need no host chunk. */
-    EXPECT_MSG(false, "host handles are refused: every h and c in the answers is a device chunk");
+    EXPECT_MSG(false, "host handles are refused: every h in the answers is a device chunk");
     return pinned_at(CU_MEM_LOCATION_TYPE_DEVICE, gpu.device);
+}
+
+static CUmemAllocationProp shareable(CUmemAllocationProp plain)
+{
+    CUmemAllocationProp wanted = plain;
+    wanted.requestedHandleTypes = CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR;
+    wanted.allocFlags.gpuDirectRDMACapable = plain.location.type == CU_MEM_LOCATION_TYPE_DEVICE;
+    return can_create(wanted) ? wanted : plain;
 }
 
 CUmemAllocationProp chunk_properties(char kind)
 {
     static CUmemAllocationProp host;
-    if (kind == 'd')
-        return pinned_at(CU_MEM_LOCATION_TYPE_DEVICE, gpu.device);
+    CUmemAllocationProp device = pinned_at(CU_MEM_LOCATION_TYPE_DEVICE, gpu.device);
+    if (kind == 'd' || kind == 'D')
+        return kind == 'D' ? shareable(device) : device;
     if (kind == 'H')
         return pinned_at(CU_MEM_LOCATION_TYPE_HOST, 0);
     if (host.type == CU_MEM_ALLOCATION_TYPE_INVALID)
         host = choose_host();
-    return host;
+    return kind == 'S' ? shareable(host) : host;
 }
 
-CUresult chunk_grant(CUdeviceptr address, size_t bytes, char kind)
+CUresult chunk_grant(CUdeviceptr address, size_t bytes)
 {
-    CUmemAccessDesc grants[] = {
-        {chunk_properties('d').location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
-        {chunk_properties(kind).location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE},
-    };
-    return cuMemSetAccess(address, bytes, grants, kind == 'c' ? 2 : 1);
+    CUmemAccessDesc grant = {chunk_properties('d').location, CU_MEM_ACCESS_FLAGS_PROT_READWRITE};
+    return cuMemSetAccess(address, bytes, &grant, 1);
 }
 
 CUmemGenericAllocationHandle chunk_create(size_t bytes, char kind)
@@ -59,19 +65,16 @@ CUmemGenericAllocationHandle chunk_create(size_t bytes, char kind)
     return handle;
 }
 
-void chunk_map(CUdeviceptr address, size_t bytes, CUmemGenericAllocationHandle handle, char kind)
+void chunk_map(CUdeviceptr address, size_t bytes, CUmemGenericAllocationHandle handle)
 {
     CU(cuMemMap(address, bytes, 0, handle, 0));
-    CUresult granted = chunk_grant(address, bytes, kind);
-    EXPECT_MSG(granted == CUDA_SUCCESS, "access to a '%c' chunk gave %d", kind, granted);
-    if (granted != CUDA_SUCCESS)
-        CU(chunk_grant(address, bytes, 'd'));
+    CU(chunk_grant(address, bytes));
 }
 
 void chunk_back(CUdeviceptr address, size_t bytes, char kind)
 {
     CUmemGenericAllocationHandle handle = chunk_create(bytes, kind);
-    chunk_map(address, bytes, handle, kind);
+    chunk_map(address, bytes, handle);
     CU(cuMemRelease(handle));
 }
 
@@ -101,7 +104,7 @@ struct region region_create(const char *layout)
     region.base = region_reserve(region.chunks * CHUNK);
     for (size_t i = 0; i < region.chunks; i++) {
         region.handles[i] = chunk_create(CHUNK, layout[i]);
-        chunk_map(region.base + i * CHUNK, CHUNK, region.handles[i], layout[i]);
+        chunk_map(region.base + i * CHUNK, CHUNK, region.handles[i]);
     }
     return region;
 }

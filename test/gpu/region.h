@@ -11,8 +11,9 @@
  * pointer), or one letter for each chunk of a reservation:
  *   d  device
  *   h  host: HOST_NUMA on the GPU's node, or HOST where the driver refuses that
- *   c  the same, with CPU access granted
  *   H  HOST
+ *   D, S  like d and h, but shareable and, for D, RDMA-capable, where the device offers that
+ * Only the GPU is given access.
  */
 enum {
     REGION_MAX_CHUNKS = 4
@@ -28,11 +29,10 @@ void region_unmap_and_free(const struct region *region);
 CUdeviceptr region_reserve(size_t bytes);
 CUdeviceptr region_register(void *host, size_t bytes);
 
-/* The properties and access grants of a chunk, by its letter. */
 CUmemAllocationProp chunk_properties(char kind);
-CUresult chunk_grant(CUdeviceptr address, size_t bytes, char kind);
+CUresult chunk_grant(CUdeviceptr address, size_t bytes);
 CUmemGenericAllocationHandle chunk_create(size_t bytes, char kind);
-void chunk_map(CUdeviceptr address, size_t bytes, CUmemGenericAllocationHandle handle, char kind);
+void chunk_map(CUdeviceptr address, size_t bytes, CUmemGenericAllocationHandle handle);
 
 /* Creates and maps a chunk whose only reference is the mapping. */
 void chunk_back(CUdeviceptr address, size_t bytes, char kind);

@@ -321,8 +321,11 @@ void transfer_try(const struct transfer *transfer, CUgraphExec replay, struct fi
         finding_add(finding, last.blocked ? "blocks" : "ok");
 }
 
-bool transfer_was_safe(const struct finding *finding)
+bool transfer_was_right(const struct finding *finding)
 {
-    return !finding_has(finding, "wrong") && !finding_has(finding, "misordered") &&
-           !finding_has(finding, "crashed");
+    static const char *const faults[] = {"wrong", "misordered", "error", "crashed", "stopped"};
+    for (size_t i = 0; i < TEST_COUNT(faults); i++)
+        if (finding_has(finding, faults[i]))
+            return false;
+    return true;
 }

@@ -69,7 +69,7 @@ CUresult transfer_capture(const struct transfer *transfer, CUgraph *graph);
  */
 void transfer_try(const struct transfer *transfer, CUgraphExec replay, struct finding *finding);
 
-/* No wrong bytes and no crash, though perhaps a refusal. */
-bool transfer_was_safe(const struct finding *finding);
+/* Whether every word of the finding is ok or blocks. */
+bool transfer_was_right(const struct finding *finding);
 
 #endif

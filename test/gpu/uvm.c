@@ -1,5 +1,4 @@
-/* Whether this process may follow its own UVM events. No event is enabled, and nothing is managed.
- */
+/* Whether this process may follow its own UVM events. It enables none, and nothing is managed. */
 #include "probe.h"
 
 #include <dirent.h>

@@ -5,75 +5,78 @@
 
 #define BUSY_BYTES (128 * MIB)
 #define LONG_HOLD_SECONDS 1.0
-#define POLL_SECONDS 0.03
 
 enum {
+    POLLS = 200,
+    POLL_US = 100,
     BUSY_PASSES = 1200 /* about 50 ms on an H100 */
 };
 
 static CUdeviceptr busy_buffer;
-static double call_started;
 
 static void start_kernel(void)
 {
     gpu_sum(busy_buffer, BUSY_BYTES / 8, BUSY_PASSES, probe_word, probe_stream);
-    call_started = test_wall_seconds();
 }
 
-static bool waited_for_kernel(const char *name, CUresult result)
+enum manner {
+    RETURNS,
+    WAITS,
+    EITHER /* the library does not care */
+};
+
+static void check_manner(enum manner manner, const char *name, CUresult result)
 {
-    double seconds = test_wall_seconds() - call_started;
     bool waited = cuStreamQuery(probe_stream) == CUDA_SUCCESS;
     CU(cuStreamSynchronize(probe_stream));
-    test_answer(name, "%d, %s after %.2f ms", result, waited ? "waited" : "returned",
-                seconds * 1e3);
-    EXPECT_MSG(result == CUDA_SUCCESS, "%s gave %d", name, result);
-    return waited;
+    const char *seen = waited ? "waited" : "returned";
+    test_answer(name, "%d, %s", result, seen);
+    CHECK_MSG(result == CUDA_SUCCESS, "%s gave %d", name, result);
+    EXPECT_MSG(manner == EITHER || waited == (manner == WAITS), "%s %s", name, seen);
 }
 
 /* Makes the call while an unrelated kernel runs on a non-blocking stream. */
-#define WAITS(call, ...)                                                                           \
-    (start_kernel(), result = (call), waited_for_kernel(probe_key(__VA_ARGS__), result))
+#define BESIDE(manner, call, ...)                                                                  \
+    (start_kernel(), check_manner(manner, probe_key(__VA_ARGS__), (call)))
 
 static void try_mapping(char kind)
 {
-    CUresult result;
     CUmemAllocationProp properties = chunk_properties(kind);
     CUmemGenericAllocationHandle handle = 0;
     CUdeviceptr base = 0;
-    WAITS(cuMemAddressReserve(&base, CHUNK, 0, 0, 0), "%c: cuMemAddressReserve", kind);
-    WAITS(cuMemCreate(&handle, CHUNK, &properties, 0), "%c: cuMemCreate", kind);
-    WAITS(cuMemMap(base, CHUNK, 0, handle, 0), "%c: cuMemMap", kind);
-    WAITS(chunk_grant(base, CHUNK, kind), "%c: cuMemSetAccess", kind);
-    WAITS(cuMemUnmap(base, CHUNK), "%c: cuMemUnmap", kind);
-    WAITS(cuMemRelease(handle), "%c: cuMemRelease", kind);
-    WAITS(cuMemAddressFree(base, CHUNK), "%c: cuMemAddressFree", kind);
+    BESIDE(RETURNS, cuMemAddressReserve(&base, CHUNK, 0, 0, 0), "%c: cuMemAddressReserve", kind);
+    BESIDE(RETURNS, cuMemCreate(&handle, CHUNK, &properties, 0), "%c: cuMemCreate", kind);
+    BESIDE(RETURNS, cuMemMap(base, CHUNK, 0, handle, 0), "%c: cuMemMap", kind);
+    BESIDE(RETURNS, chunk_grant(base, CHUNK), "%c: cuMemSetAccess", kind);
+    BESIDE(RETURNS, cuMemUnmap(base, CHUNK), "%c: cuMemUnmap", kind);
+    BESIDE(RETURNS, cuMemRelease(handle), "%c: cuMemRelease", kind);
+    BESIDE(RETURNS, cuMemAddressFree(base, CHUNK), "%c: cuMemAddressFree", kind);
 }
 
 static void calls_beside_a_kernel(void)
 {
     static const size_t sizes[] = {256, MIB, 2 * MIB, 256 * MIB};
-    CUresult result;
     size_t free_bytes, total;
     probe_open();
     busy_buffer = probe_allocate(BUSY_BYTES);
     CHECK(probe_works(busy_buffer, BUSY_BYTES));
-    EXPECT(WAITS(cuCtxSynchronize(), "cuCtxSynchronize"));
-    WAITS(cuMemGetInfo(&free_bytes, &total), "cuMemGetInfo");
+    BESIDE(WAITS, cuCtxSynchronize(), "cuCtxSynchronize");
+    BESIDE(RETURNS, cuMemGetInfo(&free_bytes, &total), "cuMemGetInfo");
     CUevent event = probe_new_event();
-    WAITS(cuCtxRecordEvent(gpu.context, event), "cuCtxRecordEvent");
+    BESIDE(RETURNS, cuCtxRecordEvent(gpu.context, event), "cuCtxRecordEvent");
     for (size_t i = 0; i < TEST_COUNT(sizes); i++) {
         CUdeviceptr p = 0;
-        WAITS(cuMemAlloc(&p, sizes[i]), "cuMemAlloc of %zu bytes", sizes[i]);
-        WAITS(cuMemFree(p), "cuMemFree of %zu bytes", sizes[i]);
+        BESIDE(EITHER, cuMemAlloc(&p, sizes[i]), "cuMemAlloc of %zu bytes", sizes[i]);
+        BESIDE(WAITS, cuMemFree(p), "cuMemFree of %zu bytes", sizes[i]);
     }
     try_mapping('d');
     try_mapping('h');
     void *host = probe_pageable(CHUNK);
-    WAITS(cuMemHostRegister(host, CHUNK, CU_MEMHOSTREGISTER_DEVICEMAP), "cuMemHostRegister");
-    WAITS(cuMemHostUnregister(host), "cuMemHostUnregister");
+    BESIDE(EITHER, cuMemHostRegister(host, CHUNK, CU_MEMHOSTREGISTER_DEVICEMAP),
+           "cuMemHostRegister");
+    BESIDE(EITHER, cuMemHostUnregister(host), "cuMemHostUnregister");
     CUdeviceptr native = probe_allocate(CHUNK);
-    WAITS(cuMemFreeAsync(native, probe_stream), "cuMemFreeAsync of cuMemAlloc memory");
+    BESIDE(EITHER, cuMemFreeAsync(native, probe_stream), "cuMemFreeAsync of cuMemAlloc memory");
 }
 
 static struct hold hold;
@@ -102,7 +105,7 @@ static CUresult record_on_legacy_stream(CUevent event)
 
 static bool stays_pending(CUevent event)
 {
-    for (double end = test_wall_seconds() + POLL_SECONDS; test_wall_seconds() < end; usleep(100))
+    for (int poll = 0; poll < POLLS; poll++, usleep(POLL_US))
         if (cuEventQuery(event) != CUDA_ERROR_NOT_READY)
             return false;
     return true;
@@ -139,6 +142,7 @@ static void context_event_orders_nothing(CUstream idle)
     test_answer(probe_key("a context event holds up later work on %s",
                           idle ? "another stream" : "the legacy stream"),
                 "%s", probe_yes_no(pending));
+    EXPECT(!pending);
 }
 
 static void event_coverage(void)
@@ -159,14 +163,20 @@ static void event_coverage(void)
     hold_stream();
     CU(cuStreamDestroy(held_stream));
     CU(record_on_context(event));
+    bool blocked = hold.ended, covered = stays_pending(event) || hold.ended;
     test_answer("a context event covers a destroyed stream", "%s",
-                hold.ended ? "destroying waited" : probe_yes_no(stays_pending(event)));
+                blocked ? "destroying waited" : probe_yes_no(covered));
+    EXPECT(covered);
     hold.released = true;
     CU(cuCtxSynchronize());
 }
 
 const struct test_case wait_cases[] = {
     {"wait/event-coverage", event_coverage, .alone = true},
-    {"wait/calls-beside-a-kernel", calls_beside_a_kernel, .alone = true},
+    /* A simulated kernel must not end by itself while this thread is descheduled. */
+    {"wait/calls-beside-a-kernel",
+     calls_beside_a_kernel,
+     {"CUDASIM_DELAY_US=1000000"},
+     .alone = true},
     {0},
 };

@@ -41,11 +41,11 @@ void gpu_load_kernels(void);
 bool gpu_is_simulated(void);
 const char *gpu_label(void); /* "simulated" or "measured on CARD" */
 
-/* Launches one of the four kernels on a grid that suits `words`, and returns the driver's answer.
- */
 enum {
     GPU_BLOCK_THREADS = 256
 };
+
+/* Launches one of the four kernels on a grid that suits `words`. */
 unsigned gpu_blocks(size_t words);
 CUresult gpu_launch(CUfunction kernel, size_t words, void **parameters, CUstream stream);
 
