@@ -2,7 +2,6 @@
 
 #include "capture.h"
 #include "ledger.h"
-#include "profile.h"
 
 enum {
     UNIT = 512,
@@ -37,7 +36,7 @@ static struct mapping *map_on_device(int device, CUcontext context, size_t bytes
         memory_collect(memory);
         return NULL;
     }
-    caller_charge(ALLOC_COST);
+    caller_charge(ALLOC_COST, size);
     return mapping_new(range, memory, context ? REGION_DEVICE : REGION_POOL, context);
 }
 
@@ -45,7 +44,7 @@ static void unmap(struct mapping *mapping)
 {
     if (mapping->kind != REGION_REGISTERED)
         space_unreserve(mapping->range);
-    caller_charge(FREE_COST);
+    caller_charge(mapping->memory->location == HOST ? UNPIN_COST : FREE_COST, mapping->range.size);
     mapping_delete(mapping);
 }
 
@@ -63,6 +62,7 @@ static CUdeviceptr take_units(struct block *block, size_t units)
 
 static struct block *share_block(int device, CUcontext context, size_t units, CUdeviceptr *address)
 {
+    caller_charge(SMALL_ALLOC_COST, 0);
     struct block *block = LIST_FIRST(blocks_of(device, context));
     for (int i = 0; block && i < BLOCKS_SEARCHED; i++, block = LIST_NEXT(block, link)) {
         *address = take_units(block, units);
@@ -86,6 +86,7 @@ static void leave_block(struct block *block, struct range range)
     size_t units = howmany(range.size, UNIT);
     memset(block->taken + (range.start - mapping->range.start) / UNIT, 0, units);
     block->free_units += units;
+    caller_charge(SMALL_FREE_COST, 0);
     LIST_REMOVE(block, link);
     if (block->free_units < UNITS) {
         LIST_INSERT_HEAD(blocks_of(mapping->memory->location, mapping->context), block, link);
@@ -165,7 +166,7 @@ CUresult alloc_wait_and_release(struct region *region)
 
 static CUresult allocate(CUdeviceptr *address, size_t bytes)
 {
-    REQUIRE(address && bytes);
+    REQUIRE(bytes);
     TRY(capture_check_unsafe());
     CUcontext context = context_current();
     struct region *region = alloc_on_device(context->device, context, bytes);
@@ -178,6 +179,8 @@ static CUresult allocate(CUdeviceptr *address, size_t bytes)
 CUresult cuMemAlloc(CUdeviceptr *dptr, size_t bytesize)
 {
     API_ENTER(NEED_CONTEXT);
+    REQUIRE(dptr);
+    *dptr = 0;
     return allocate(dptr, bytesize);
 }
 
@@ -185,14 +188,13 @@ CUresult cuMemAllocPitch(CUdeviceptr *dptr, size_t *pPitch, size_t WidthInBytes,
                          unsigned ElementSizeBytes)
 {
     API_ENTER(NEED_CONTEXT);
-    REQUIRE(pPitch && (ElementSizeBytes == 4 || ElementSizeBytes == 8 || ElementSizeBytes == 16));
-    size_t pitch = roundup(WidthInBytes, UNIT);
+    REQUIRE(dptr && pPitch);
+    *dptr = 0;
+    REQUIRE(ElementSizeBytes == 4 || ElementSizeBytes == 8 || ElementSizeBytes == 16);
+    *pPitch = roundup(WidthInBytes, UNIT);
     size_t bytes;
-    if (pitch < WidthInBytes || __builtin_mul_overflow(pitch, Height, &bytes))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    TRY(allocate(dptr, bytes));
-    *pPitch = pitch;
-    return CUDA_SUCCESS;
+    REQUIRE(!__builtin_mul_overflow(*pPitch, Height, &bytes));
+    return allocate(dptr, bytes);
 }
 
 CUresult cuMemAllocManaged(CUdeviceptr *dptr, size_t bytesize, unsigned flags)
@@ -205,7 +207,7 @@ CUresult cuMemAllocManaged(CUdeviceptr *dptr, size_t bytesize, unsigned flags)
 CUresult cuMemFree(CUdeviceptr dptr)
 {
     API_ENTER(NEED_INIT);
-    return dptr ? alloc_wait_and_release(alloc_find(dptr)) : CUDA_SUCCESS;
+    return dptr ? alloc_wait_and_release(alloc_find(dptr)) : capture_check_unsafe();
 }
 
 CUresult cuMemGetInfo(size_t *free, size_t *total)

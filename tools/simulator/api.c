@@ -67,9 +67,10 @@ void caller_catch_up(double time)
     totals.seconds = MAX(totals.seconds, time);
 }
 
-void caller_charge(double seconds)
+void caller_charge(struct cost cost, size_t bytes)
 {
-    caller_catch_up(caller.now + seconds);
+    caller_catch_up(caller.now +
+                    1e-6 * (cost.microseconds + cost.per_mib * (double)bytes / (1 << 20)));
 }
 
 /* CUDASIM_FAIL may name a function with or without its _v2. */

@@ -9,6 +9,8 @@
 #include <cuda.h>
 #pragma GCC visibility pop
 
+#include "profile.h"
+
 #include <pthread.h>
 #include <stdbool.h>
 #include <stdint.h>
@@ -67,7 +69,7 @@ struct caller {
 
 extern _Thread_local struct caller caller;
 
-void caller_charge(double seconds);
+void caller_charge(struct cost cost, size_t bytes);
 void caller_catch_up(double time);
 
 /* Numbers that only grow: they name things and order submissions against changes of mapping. */

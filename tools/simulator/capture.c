@@ -42,11 +42,6 @@ CUresult capture_check_unsafe(void)
     return result;
 }
 
-CUresult capture_check_wait(void)
-{
-    return settings.wait_in_capture ? CUDA_SUCCESS : capture_check_unsafe();
-}
-
 CUresult capture_forbid_in(CUcontext context)
 {
     CUresult result = CUDA_SUCCESS;

@@ -5,10 +5,9 @@
 
 #include "queue.h"
 
-/* For the calls that cuThreadExchangeStreamCaptureMode governs. */
+/* For the calls that cuThreadExchangeStreamCaptureMode governs: allocations, frees, waits and
+ * queries. The virtual memory calls are not among them. */
 CUresult capture_check_unsafe(void);
-/* For waits and queries on what is not itself being captured. */
-CUresult capture_check_wait(void);
 /* For calls that wait for, or stand for, all of a context's work. */
 CUresult capture_forbid_in(CUcontext context);
 /* For any use of a stream: the legacy stream cannot be used while a blocking one captures. */

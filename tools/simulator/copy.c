@@ -43,10 +43,10 @@ static CUresult linear(CUmemorytype to_type, CUdeviceptr to, CUmemorytype from_t
     linear(CU_MEMORYTYPE_##to_type, (uintptr_t)(to), CU_MEMORYTYPE_##from_type, (uintptr_t)(from), \
            ByteCount, form, hStream)
 
-static CUresult check_peers(CUcontext to, CUcontext from)
+static CUresult forbid_capture(CUstream *stream)
 {
-    TRY(context_usable(to));
-    return context_usable(from);
+    TRY(stream_resolve(stream));
+    return capture_forbid_on(*stream);
 }
 
 /* The fields that CUDA_MEMCPY2D, CUDA_MEMCPY3D and CUDA_MEMCPY3D_PEER have in common. */
@@ -68,6 +68,7 @@ static CUresult plane(const CUDA_MEMCPY2D *copy, enum form form, CUstream stream
 static CUresult peer_volume(const CUDA_MEMCPY3D_PEER *copy, enum form form, CUstream stream)
 {
     REQUIRE(copy);
+    TRY(forbid_capture(&stream));
     CUDA_MEMCPY3D volume = {
         PLANE_OF(copy),     .srcZ = copy->srcZ,           .srcHeight = copy->srcHeight,
         .dstZ = copy->dstZ, .dstHeight = copy->dstHeight, .Depth = copy->Depth};
@@ -77,7 +78,9 @@ static CUresult peer_volume(const CUDA_MEMCPY3D_PEER *copy, enum form form, CUst
 static CUresult peer_linear(CUdeviceptr to, CUcontext to_context, CUdeviceptr from,
                             CUcontext from_context, size_t bytes, enum form form, CUstream stream)
 {
-    TRY(check_peers(to_context, from_context));
+    TRY(context_usable(to_context));
+    TRY(context_usable(from_context));
+    TRY(forbid_capture(&stream));
     return linear(CU_MEMORYTYPE_DEVICE, to, CU_MEMORYTYPE_DEVICE, from, bytes, form, stream);
 }
 
@@ -121,9 +124,22 @@ CUresult cuMemcpy2DUnaligned(const CUDA_MEMCPY2D *pCopy)
 
 static CUresult resolve_for_batch(CUstream *stream)
 {
-    TRY(stream_resolve(stream));
+    TRY(forbid_capture(stream));
     REQUIRE(*stream != (*stream)->object.context->legacy);
-    return capture_forbid_on(*stream);
+    return CUDA_SUCCESS;
+}
+
+static bool is_hidden_host_chunk(CUdeviceptr address)
+{
+    const struct mapping *mapping = mapping_at(address);
+    return mapping && mapping->memory->location == HOST && !mapping_reaches_cpu(mapping);
+}
+
+static CUresult check_batched_pair(CUdeviceptr a, CUdeviceptr b)
+{
+    if ((is_hidden_host_chunk(a) && !mapping_at(b)) || (is_hidden_host_chunk(b) && !mapping_at(a)))
+        return transfer_crash("it copies between pageable memory and a host chunk");
+    return CUDA_SUCCESS;
 }
 
 /* A source that is not in stream order must have been read when the call returns. */
@@ -143,6 +159,7 @@ CUresult cuMemcpyBatchAsync(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes,
     for (size_t i = 0, attribute = 0; i < count; i++) {
         if (attribute + 1 < numAttrs && attrsIdxs[attribute + 1] == i)
             attribute++;
+        TRY(check_batched_pair(dsts[i], srcs[i]));
         TRY(linear(CU_MEMORYTYPE_UNIFIED, dsts[i], CU_MEMORYTYPE_UNIFIED, srcs[i], sizes[i], ASYNC,
                    hStream));
         honour_order(attrs[attribute].srcAccessOrder, srcs[i], hStream);
@@ -167,6 +184,7 @@ static CUresult batched_volume(const CUDA_MEMCPY3D_BATCH_OP *op, CUstream stream
         .Height = op->extent.height,
         .Depth = op->extent.depth,
     };
+    TRY(check_batched_pair(copy.dstDevice, copy.srcDevice));
     TRY(transfer_copy(&copy, ASYNC, stream));
     honour_order(op->srcAccessOrder, copy.srcDevice, stream);
     return CUDA_SUCCESS;

@@ -1,5 +1,4 @@
 #include "capture.h"
-#include "profile.h"
 
 struct CUevent_st {
     struct object object;
@@ -52,7 +51,7 @@ static CUresult record(CUevent event, CUstream stream)
     TRY(stream_resolve(&stream));
     TRY(check_event_of(event, stream->object.context));
     TRY(capture_check_legacy(stream));
-    caller_charge(EVENT_COST);
+    caller_charge(EVENT_COST, 0);
     if (stream->capture) {
         set_recorded(event, NULL);
         return capture_record(stream, &event->captured);
@@ -78,7 +77,7 @@ static CUresult check_for_wait(CUevent event)
 {
     TRY(check_event(event));
     TRY(capture_forbid_point(&event->captured));
-    return capture_check_wait();
+    return capture_check_unsafe();
 }
 
 CUresult cuEventQuery(CUevent hEvent)
@@ -125,7 +124,7 @@ CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags)
     TRY(check_event(hEvent));
     if (Flags)
         return CUDA_ERROR_NOT_SUPPORTED;
-    caller_charge(EVENT_COST);
+    caller_charge(EVENT_COST, 0);
     if (hEvent->captured.capture_id || (hStream->capture && hEvent->recorded))
         return capture_join(hStream, &hEvent->captured);
     TRY(capture_check_legacy(hStream));
@@ -138,7 +137,7 @@ static CUresult resolve_whole_context(CUcontext *context)
 {
     TRY(api_since(12050));
     TRY(context_resolve(context));
-    caller_charge(EVENT_COST);
+    caller_charge(EVENT_COST, 0);
     return capture_forbid_in(*context);
 }
 

@@ -2,7 +2,6 @@
 #include "capture.h"
 #include "graph.h"
 #include "module.h"
-#include "profile.h"
 #include "transfer.h"
 
 struct CUgraphExec_st {
@@ -17,31 +16,12 @@ static CUresult check_exec(CUgraphExec exec)
     return CUDA_SUCCESS;
 }
 
-/* Calls `visit` on every node that is not itself a graph, in order. */
-static void each_node(CUgraph graph, void (*visit)(CUgraphNode, void *), void *data)
-{
-    for (size_t i = 0; i < graph->nodes.count; i++) {
-        CUgraphNode node = graph->nodes.items[i];
-        if (node->child)
-            each_node(node->child, visit, data);
-        else
-            visit(node, data);
-    }
-}
-
-static void bind(CUgraphNode node, void *unused)
-{
-    (void)unused;
-    node->work.bound_at = next_serial();
-}
-
 static CUresult instantiate(CUgraphExec *exec, CUgraph graph)
 {
     REQUIRE(exec);
     TRY(graph_check(graph));
     *exec = object_new(OBJECT_EXEC, sizeof **exec, NULL);
     (*exec)->graph = graph_clone(graph);
-    each_node((*exec)->graph, bind, NULL);
     return CUDA_SUCCESS;
 }
 
@@ -76,9 +56,16 @@ CUresult cuGraphExecDestroy(CUgraphExec hGraphExec)
     return CUDA_SUCCESS;
 }
 
-static void append(CUgraphNode node, void *stream)
+/* Returns whether a node is a copy that would block: then so does the launch. */
+static bool append(CUgraph graph, CUstream stream)
 {
-    queue_append(stream, work_clone(&node->work));
+    bool blocks = false;
+    for (size_t i = 0; i < graph->nodes.count; i++) {
+        CUgraphNode node = graph->nodes.items[i];
+        queue_append(stream, work_clone(&node->work));
+        blocks |= node->child ? append(node->child, stream) : transfer_blocks(&node->work, ASYNC);
+    }
+    return blocks;
 }
 
 static CUresult resolve_for_launch(CUgraphExec exec, CUstream *stream)
@@ -92,11 +79,13 @@ CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream)
 {
     API_ENTER(NEED_INIT);
     TRY(resolve_for_launch(hGraphExec, &hStream));
-    caller_charge(SUBMIT_COST);
+    caller_charge(SUBMIT_COST, 0);
     queue_submit(hStream, (struct work){.kind = WORK_MARKER}, hGraphExec->last);
-    each_node(hGraphExec->graph, append, hStream);
+    bool blocks = append(hGraphExec->graph, hStream);
     op_drop(hGraphExec->last);
     hGraphExec->last = op_hold(hStream->last);
+    if (blocks)
+        queue_wait(hStream->last);
     return CUDA_SUCCESS;
 }
 
@@ -147,7 +136,6 @@ CUresult cuGraphExecUpdate(CUgraphExec hGraphExec, CUgraph hGraph,
     /* The nodes of the graph that was instantiated still name the executable's. */
     for (size_t i = 0; i < new->nodes.count; i++)
         new->nodes.items[i]->id = old->nodes.items[i]->id;
-    each_node(new, bind, NULL);
     hGraphExec->graph = new;
     graph_delete(old);
     return CUDA_SUCCESS;
@@ -164,13 +152,6 @@ static CUresult find_node(CUgraphExec exec, CUgraphNode *node, CUgraphNodeType t
     return CUDA_SUCCESS;
 }
 
-static CUresult rebind(CUgraphNode node, struct work work)
-{
-    node_set_work(node, work);
-    bind(node, NULL);
-    return CUDA_SUCCESS;
-}
-
 CUresult cuGraphExecKernelNodeSetParams(CUgraphExec hGraphExec, CUgraphNode hNode,
                                         const CUDA_KERNEL_NODE_PARAMS *nodeParams)
 {
@@ -178,7 +159,8 @@ CUresult cuGraphExecKernelNodeSetParams(CUgraphExec hGraphExec, CUgraphNode hNod
     TRY(find_node(hGraphExec, &hNode, CU_GRAPH_NODE_TYPE_KERNEL));
     struct work work;
     TRY(launch_plan(nodeParams, NULL, &work));
-    return rebind(hNode, work);
+    node_set_work(hNode, work);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec hGraphExec, CUgraphNode hNode,
@@ -189,7 +171,8 @@ CUresult cuGraphExecMemcpyNodeSetParams(CUgraphExec hGraphExec, CUgraphNode hNod
     TRY(find_node(hGraphExec, &hNode, CU_GRAPH_NODE_TYPE_MEMCPY));
     struct work work;
     TRY(transfer_plan_copy(copyParams, &work));
-    return rebind(hNode, work);
+    node_set_work(hNode, work);
+    return CUDA_SUCCESS;
 }
 
 CUresult cuGraphExecMemsetNodeSetParams(CUgraphExec hGraphExec, CUgraphNode hNode,
@@ -200,5 +183,6 @@ CUresult cuGraphExecMemsetNodeSetParams(CUgraphExec hGraphExec, CUgraphNode hNod
     TRY(find_node(hGraphExec, &hNode, CU_GRAPH_NODE_TYPE_MEMSET));
     struct work work;
     TRY(transfer_plan_memset(memsetParams, &work));
-    return rebind(hNode, work);
+    node_set_work(hNode, work);
+    return CUDA_SUCCESS;
 }

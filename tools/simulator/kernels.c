@@ -1,5 +1,4 @@
 /* The kernels that the simulator knows by name. */
-#include "profile.h"
 #include "work.h"
 
 #define WORD sizeof(uint64_t)
@@ -71,13 +70,7 @@ static void add_indirect(struct run *run, const uint64_t *arguments)
 
 static void sum(struct run *run, const uint64_t *arguments)
 {
-    uint64_t words = arguments[1];
-    uint64_t passes = MAX(arguments[2], 1);
-    uint64_t total = sweep(run, SUM, arguments[0], words, passes);
-    if (settings.host_l2 && words <= L2_BYTES / WORD) {
-        run->hbm_bytes += run->in_bytes - run->in_bytes / passes;
-        run->in_bytes /= passes;
-    }
+    uint64_t total = sweep(run, SUM, arguments[0], arguments[1], MAX(arguments[2], 1));
     sweep(run, ADD, arguments[3], 1, total);
 }
 

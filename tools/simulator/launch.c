@@ -1,5 +1,4 @@
 #include "module.h"
-#include "profile.h"
 #include "queue.h"
 
 enum {

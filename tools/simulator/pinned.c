@@ -1,7 +1,6 @@
 /* Host memory that both the CPU and the cards can reach, at one address. */
 #include "alloc.h"
 #include "capture.h"
-#include "profile.h"
 
 #include <sys/mman.h>
 #include <unistd.h>
@@ -15,7 +14,7 @@ static CUresult pin(struct range range, enum region_kind kind, unsigned flags)
     struct region *region = region_new(range, kind, context_current());
     region->mapping = mapping_new(range, memory, kind, region->context);
     region->flags = flags;
-    caller_charge(ALLOC_COST + (double)range.size * PIN_COST_PER_BYTE);
+    caller_charge(PIN_COST, range.size);
     return CUDA_SUCCESS;
 }
 
@@ -86,18 +85,21 @@ CUresult cuMemHostUnregister(void *p)
     return alloc_wait_and_release(region_starting((uintptr_t)p, REGION_REGISTERED));
 }
 
+/* The driver also takes any mapped address of a reservation for pinned memory. */
 static const struct region *pinned_at(const void *pointer)
 {
     const struct region *region = region_at((uintptr_t)pointer);
-    return region && (region->kind == REGION_PINNED || region->kind == REGION_REGISTERED) ? region
-                                                                                          : NULL;
+    bool pinned = region && region->kind != REGION_DEVICE && region->kind != REGION_POOL;
+    return pinned && mapping_at((uintptr_t)pointer) ? region : NULL;
 }
 
 CUresult cuMemHostGetDevicePointer(CUdeviceptr *pdptr, void *p, unsigned Flags)
 {
     API_ENTER(NEED_CONTEXT);
     REQUIRE(pdptr && Flags == 0 && pinned_at(p));
-    *pdptr = (uintptr_t)p;
+    /* In a reservation, the driver drops the offset into the mapping. */
+    const struct mapping *mapping = mapping_at((uintptr_t)p);
+    *pdptr = mapping->kind == REGION_RESERVED ? mapping->range.start : (uintptr_t)p;
     return CUDA_SUCCESS;
 }
 
@@ -106,6 +108,7 @@ CUresult cuMemHostGetFlags(unsigned *pFlags, void *p)
     API_ENTER(NEED_CONTEXT);
     const struct region *region = pinned_at(p);
     REQUIRE(pFlags && region);
-    *pFlags = region->flags | CU_MEMHOSTALLOC_DEVICEMAP;
+    *pFlags =
+        (region->mapping ? region->flags : CU_MEMHOSTALLOC_PORTABLE) | CU_MEMHOSTALLOC_DEVICEMAP;
     return CUDA_SUCCESS;
 }

@@ -16,19 +16,6 @@ static struct answer wide(uint64_t value)
     return (struct answer){value, sizeof value};
 }
 
-static CUmemorytype memory_type(const struct mapping *mapping)
-{
-    bool disguised = mapping->kind == REGION_RESERVED && settings.host_chunk_is_device;
-    return mapping->memory->location == HOST && !disguised ? CU_MEMORYTYPE_HOST
-                                                           : CU_MEMORYTYPE_DEVICE;
-}
-
-static bool cpu_reaches(const struct mapping *mapping)
-{
-    return mapping->kind == REGION_RESERVED ? mapping->access[HOST]
-                                            : mapping->memory->location == HOST;
-}
-
 static int ordinal(const struct mapping *mapping)
 {
     if (mapping->memory->location != HOST)
@@ -57,20 +44,22 @@ static struct answer describe(CUpointer_attribute attribute, CUdeviceptr address
     case CU_POINTER_ATTRIBUTE_CONTEXT:
         return wide((uintptr_t)region->context);
     case CU_POINTER_ATTRIBUTE_MEMORY_TYPE:
-        return narrow(memory_type(mapping));
+        return narrow(mapping->memory->location == HOST ? CU_MEMORYTYPE_HOST
+                                                        : CU_MEMORYTYPE_DEVICE);
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
         return wide(address);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-        return wide(cpu_reaches(mapping) ? address : 0);
+        return wide(mapping_reaches_cpu(mapping) ? address : 0);
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
         return narrow(region->sync_memops);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
         return wide(region->mapping ? region->id : mapping->serial);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-    case CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE:
+
         return narrow(0);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
         return narrow((unsigned)ordinal(mapping));
+    case CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE:
     case CU_POINTER_ATTRIBUTE_IS_LEGACY_CUDA_IPC_CAPABLE:
         return narrow(region->kind == REGION_DEVICE);
     case CU_POINTER_ATTRIBUTE_RANGE_START_ADDR:
@@ -98,29 +87,50 @@ static struct answer describe(CUpointer_attribute attribute, CUdeviceptr address
     }
 }
 
+/* Asking for the tokens also turns SYNC_MEMOPS on. */
+static CUresult get_tokens(CUDA_POINTER_ATTRIBUTE_P2P_TOKENS *tokens, struct region *region,
+                           const struct mapping *mapping)
+{
+    REQUIRE(mapping->memory->location != HOST);
+    tokens->p2pToken = 0;
+    tokens->vaSpaceToken = 0;
+    region->sync_memops = true;
+    return CUDA_SUCCESS;
+}
+
 CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdeviceptr ptr)
 {
     API_ENTER(NEED_INIT);
-    const struct region *region = region_at(ptr);
+    struct region *region = region_at(ptr);
     const struct mapping *mapping = mapping_at(ptr);
     REQUIRE(data && region && mapping);
+    if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS)
+        return get_tokens(data, region, mapping);
     struct answer answer = describe(attribute, ptr, region, mapping);
     REQUIRE(answer.bytes && (answer.value || attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER));
     memcpy(data, &answer.value, answer.bytes);
     return CUDA_SUCCESS;
 }
 
-/* The call for several attributes gives defaults for an address that it does not know. */
-static struct answer describe_unknown(CUpointer_attribute attribute, CUdeviceptr address)
+static bool is_range(CUpointer_attribute attribute)
+{
+    return attribute == CU_POINTER_ATTRIBUTE_RANGE_START_ADDR ||
+           attribute == CU_POINTER_ATTRIBUTE_RANGE_SIZE;
+}
+
+/* The call for several attributes gives defaults for an address that is not mapped. */
+static struct answer describe_unmapped(CUpointer_attribute attribute, CUdeviceptr address,
+                                       const struct region *region)
 {
     struct memory memory = {0};
-    struct answer answer =
-        describe(attribute, 0, &(struct region){0}, &(struct mapping){.memory = &memory});
-    answer.value = 0;
+    struct answer answer = describe(attribute, 0, region ? region : &(struct region){0},
+                                    &(struct mapping){.memory = &memory});
     if (attribute == CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL)
         answer.value = (unsigned)CU_DEVICE_INVALID;
-    if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER)
+    else if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER)
         answer.value = address;
+    else if (!is_range(attribute))
+        answer.value = 0;
     return answer;
 }
 
@@ -133,9 +143,10 @@ CUresult cuPointerGetAttributes(unsigned numAttributes, CUpointer_attribute *att
     const struct mapping *mapping = mapping_at(ptr);
     for (unsigned i = 0; i < numAttributes; i++) {
         struct answer answer = region && mapping ? describe(attributes[i], ptr, region, mapping)
-                                                 : describe_unknown(attributes[i], ptr);
+                                                 : describe_unmapped(attributes[i], ptr, region);
         REQUIRE(answer.bytes && data[i]);
-        memcpy(data[i], &answer.value, answer.bytes);
+        if (region || !is_range(attributes[i]))
+            memcpy(data[i], &answer.value, answer.bytes);
     }
     return CUDA_SUCCESS;
 }
@@ -144,7 +155,7 @@ CUresult cuPointerSetAttribute(const void *value, CUpointer_attribute attribute,
 {
     API_ENTER(NEED_INIT);
     struct region *region = region_at(ptr);
-    REQUIRE(value && region && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
+    REQUIRE(value && region && mapping_at(ptr) && attribute == CU_POINTER_ATTRIBUTE_SYNC_MEMOPS);
     if (region->kind == REGION_RESERVED)
         return CUDA_ERROR_NOT_SUPPORTED;
     region->sync_memops = *(const unsigned *)value;
@@ -159,6 +170,9 @@ CUresult cuMemGetAddressRange(CUdeviceptr *pbase, size_t *psize, CUdeviceptr dpt
     if (!region || !mapping)
         return CUDA_ERROR_NOT_FOUND;
     struct range range = region->mapping ? region->range : mapping->range;
+    /* The driver has no base to give for a host chunk. */
+    if (!region->mapping && mapping->memory->location == HOST)
+        range.start = 0;
     if (pbase)
         *pbase = range.start;
     if (psize)

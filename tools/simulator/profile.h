@@ -1,15 +1,14 @@
-/* The simulated card: an H100 SXM on PCIe 5. Every figure that the model clock uses is here, with
- * its source. Rates are bytes a second, and costs are seconds. */
+/* The simulated card: an H100 80GB HBM3 on PCIe 5. Every figure that the model clock uses is here,
+ * with its source. Rates are bytes a second. "Measured on H100" means by the conformance suite's
+ * figures cases, with driver 580. */
 #ifndef CUDASIM_PROFILE_H
 #define CUDASIM_PROFILE_H
 
-#define MIB 1048576.0
 #define GRANULE (2UL << 20)
 
-/* NVIDIA's H100 SXM specification: 3.35 TB/s, 50 MB of L2, 132 multiprocessors. */
+/* NVIDIA's specification: a peak of 3.35 TB/s, 50 MB of L2, 132 multiprocessors. */
 #define MEMORY_CLOCK_KHZ 2619000
 #define MEMORY_BUS_BITS 5120
-#define HBM_RATE (2.0 * MEMORY_CLOCK_KHZ * 1e3 * MEMORY_BUS_BITS / 8)
 #define L2_BYTES (50 << 20)
 #define MULTIPROCESSORS 132
 
@@ -18,46 +17,49 @@
 #define MULTIPROCESSOR_BLOCKS 32
 #define MULTIPROCESSOR_SHARED_BYTES 233472
 
-/* Kernels on pinned host memory: Azure's AI benchmarking guide, H100. */
-#define KERNEL_LINK_IN_RATE 51e9
-#define KERNEL_LINK_OUT_RATE 52e9
+/* Measured on H100: kernels, on 256 MiB to 8 GiB. An update reads and writes each byte. */
+#define HBM_RATE 3040e9
+#define HBM_UPDATE_RATE 1395e9
+#define KERNEL_LINK_IN_RATE 51.0e9
+#define KERNEL_LINK_OUT_RATE 50.5e9
+#define KERNEL_LINK_UPDATE_RATE 41.2e9
 
-/* Copy engines: published nvbandwidth results for PCIe 5 x16, not on an H100. */
-#define COPY_LINK_IN_RATE 55.6e9
-#define COPY_LINK_OUT_RATE 57.3e9
+/* Measured on H100: copies of 64 MiB. The duplex rate is for each direction. */
+#define COPY_LINK_RATE 55.0e9
+#define COPY_DUPLEX_RATE 39.3e9
+#define PAGEABLE_IN_RATE 7.4e9
+#define PAGEABLE_OUT_RATE 14.7e9
 
-/* Pageable copies: the middle of published H100 results (9.4 to 11.5, and 14 to 16 GB/s). */
-#define PAGEABLE_IN_RATE 10.5e9
-#define PAGEABLE_OUT_RATE 15e9
+/* Measured on H100: a copy from this much pageable memory is queued without a wait. */
+#define STAGING_BYTES (2 << 20)
 
-/* NVLink 4: stas00/ml-engineering, H200. */
+/* NVLink 4: stas00/ml-engineering, measured on an H200. */
 #define PEER_RATE 396.4e9
 
-/* The calling thread's cost of submitting work: median of V100 traces in HolisticTraceAnalysis. */
-#define SUBMIT_COST 5.2e-6
+/* Measured on H100: the card's seconds for each piece of work, from 2 MiB against 64 MiB copies. */
+#define WORK_LATENCY 2.4e-6
 
-/* The card's cost of an empty kernel or copy, and the caller's of an event: estimates. */
-#define WORK_LATENCY 2e-6
-#define EVENT_COST 1e-6
+/* What a call costs the calling thread. */
+struct cost {
+    double microseconds, per_mib;
+};
 
-/* Virtual memory calls on 2 MiB: vAttention (arXiv 2405.04437), table 3, A100. */
-#define RESERVE_COST 2e-6
-#define CREATE_COST 29e-6
-#define MAP_COST 2e-6
-#define SET_ACCESS_COST 38e-6
-#define UNMAP_COST 34e-6
-#define RELEASE_COST 23e-6
+#define COST(microseconds, per_mib) ((struct cost){microseconds, per_mib})
 
-/* Their growth with size, for each of set-access and unmap: 0.35 ms to remap 128 MiB, scaled from
- * vAttention and GMLake (arXiv 2401.08156). */
-#define PAGE_TABLE_COST_PER_BYTE (1.1e-6 / MIB)
-
-/* cuMemAlloc of a new block: median of a 2080 Ti trace in HolisticTraceAnalysis. Freeing one is
- * taken to cost the same. */
-#define ALLOC_COST 335e-6
-#define FREE_COST ALLOC_COST
-
-/* Pinning host memory: 8 s for 16 GB, NVIDIA/cudf issue 23477. */
-#define PIN_COST_PER_BYTE (0.5 / 1024 / MIB)
+/* Measured on H100: medians, fitted over 2 to 128 MiB. */
+#define SUBMIT_COST COST(2.6, 0)
+#define EVENT_COST COST(0.9, 0)
+#define RESERVE_COST COST(1.4, 0)
+#define SMALL_ALLOC_COST COST(1.4, 0)
+#define SMALL_FREE_COST COST(3.7, 0)
+#define ALLOC_COST COST(35, 0.17)
+#define FREE_COST COST(32, 0.26)
+#define PIN_COST COST(0, 246)
+#define UNPIN_COST COST(0, 17)
+#define CREATE_COST(host) ((host) ? COST(20, 160) : COST(8.6, 0))
+#define MAP_COST(host) ((host) ? COST(4, 0.1) : COST(1, 0))
+#define SET_ACCESS_COST(host) ((host) ? COST(45, 8.2) : COST(21, 0))
+#define UNMAP_COST(host) ((host) ? COST(25, 2.4) : COST(15, 0))
+#define RELEASE_COST(host) ((host) ? COST(0, 16.4) : COST(11, 0.25))
 
 #endif

@@ -2,7 +2,6 @@
 
 #include "api.h"
 #include "ledger.h"
-#include "profile.h"
 #include "report.h"
 
 #include <ctype.h>
@@ -101,17 +100,6 @@ static const struct row rows[] = {
     SWITCH("INTEGRATED", 0, integrated),
     SWITCH("HOST_HANDLES", 1, host_handles),
     OTHER("FAIL", NULL, parse_failure, fail, "FUNCTION:N or FUNCTION:N:ERROR"),
-    SWITCH("MIXED_COPY", 0, mixed_copy),
-    SWITCH("DIRECTED_COPY", 0, directed_copy),
-    SWITCH("HOST_COPY_ASYNC", 0, host_copy_async),
-    SWITCH("GRAPH_FOLLOWS_REMAP", 0, graph_follows_remap),
-    SWITCH("HOST_CHUNK_IS_DEVICE", 0, host_chunk_is_device),
-    SWITCH("HOST_L2", 0, host_l2),
-    SWITCH("VMM_IN_CAPTURE", 0, vmm_in_capture),
-    SWITCH("WAIT_IN_CAPTURE", 0, wait_in_capture),
-    SWITCH("PARTIAL_MAP", 0, partial_map),
-    SWITCH("MULTI_UNMAP", 0, multi_unmap),
-    SWITCH("MIXED_ACCESS", 0, mixed_access),
 };
 
 static bool valid = true;

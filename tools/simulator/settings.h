@@ -26,19 +26,6 @@ struct settings {
     int integrated;
     int host_handles;
     struct failure fail;
-
-    /* What the driver's documentation leaves open. */
-    int mixed_copy;
-    int directed_copy;
-    int host_copy_async;
-    int graph_follows_remap;
-    int host_chunk_is_device;
-    int host_l2;
-    int vmm_in_capture;
-    int wait_in_capture;
-    int partial_map;
-    int multi_unmap;
-    int mixed_access;
 };
 
 extern struct settings settings;

@@ -149,31 +149,8 @@ struct region *region_starting(CUdeviceptr address, enum region_kind kind)
     return region && region->kind == kind && region->range.start == address ? region : NULL;
 }
 
-static bool accessible_to_a_device(const struct mapping *mapping)
+bool mapping_reaches_cpu(const struct mapping *mapping)
 {
-    for (int device = 0; device < settings.gpus; device++)
-        if (mapping->access[device])
-            return true;
-    return mapping->kind != REGION_RESERVED;
-}
-
-struct survey space_survey(struct range range)
-{
-    struct survey survey = {.accessible = true};
-    if (range_end(range) < range.start)
-        return survey;
-    for (CUdeviceptr at = range.start; at < range_end(range);) {
-        const struct mapping *mapping = mapping_at(at);
-        if (!mapping)
-            return survey;
-        bool host = mapping->memory->location == HOST;
-        survey.accessible &= accessible_to_a_device(mapping);
-        survey.on_device |= !host;
-        survey.on_host |= host;
-        survey.host_chunk |= host && mapping->kind == REGION_RESERVED;
-        survey.mappings++;
-        at = range_end(mapping->range);
-    }
-    survey.mapped = true;
-    return survey;
+    return mapping->kind == REGION_RESERVED ? mapping->access[HOST]
+                                            : mapping->memory->location == HOST;
 }

@@ -92,15 +92,6 @@ struct region *region_overlapping(struct range range);
 /* The region of that kind that starts exactly at `address`, or NULL. */
 struct region *region_starting(CUdeviceptr address, enum region_kind kind);
 
-/* What a range is made of. */
-struct survey {
-    bool mapped;     /* all of it */
-    bool accessible; /* each part, to some device */
-    bool on_device, on_host;
-    bool host_chunk; /* part of it is a host-located cuMemCreate memory */
-    unsigned mappings;
-};
-
-struct survey space_survey(struct range range);
+bool mapping_reaches_cpu(const struct mapping *mapping);
 
 #endif

@@ -1,5 +1,4 @@
 #include "capture.h"
-#include "profile.h"
 
 static CUstream per_thread_stream(CUcontext context)
 {
@@ -28,7 +27,7 @@ CUresult stream_resolve(CUstream *stream)
 
 CUresult stream_submit(CUstream stream, struct work work)
 {
-    caller_charge(SUBMIT_COST);
+    caller_charge(SUBMIT_COST, 0);
     if (stream->capture)
         return capture_add(stream, work);
     CUresult result = capture_check_legacy(stream);
@@ -95,7 +94,7 @@ static CUresult resolve_for_wait(CUstream *stream)
 {
     TRY(stream_resolve(stream));
     TRY(capture_forbid_on(*stream));
-    return capture_check_wait();
+    return capture_check_unsafe();
 }
 
 CUresult cuStreamSynchronize(CUstream hStream)

@@ -3,7 +3,6 @@
  * Work is executed in an order that real time decides, which must not show in model time. So each
  * resource remembers when it is busy, and work takes the first gap that is long enough. */
 #include "context.h"
-#include "profile.h"
 #include "report.h"
 #include "work.h"
 
@@ -80,33 +79,64 @@ static double book(struct timeline *lines, double start, const double *lengths)
     return start;
 }
 
+static double overlap(const struct timeline *line, double start, double end)
+{
+    double total = 0;
+    for (size_t i = first_ending_after(line, start); i < line->count && line->busy[i].start < end;
+         i++)
+        total += MIN(end, line->busy[i].end) - MAX(start, line->busy[i].start);
+    return total;
+}
+
+/* Opposite transfers slow each other. The one that is booked second pays for both. */
+static double with_duplex(const struct timeline *own, const struct timeline *opposite, double start,
+                          double length)
+{
+    if (length == 0)
+        return 0;
+    start = first_gap(own, start, length);
+    return length +
+           overlap(opposite, start, start + length) * (COPY_LINK_RATE / COPY_DUPLEX_RATE - 1);
+}
+
 static double in_rate(const struct work *work)
 {
     if (work->kind != WORK_COPY)
         return KERNEL_LINK_IN_RATE;
-    return work->copy.from.pageable ? PAGEABLE_IN_RATE : COPY_LINK_IN_RATE;
+    return work->copy.from.pageable ? PAGEABLE_IN_RATE : COPY_LINK_RATE;
 }
 
 static double out_rate(const struct work *work)
 {
     if (work->kind != WORK_COPY)
         return KERNEL_LINK_OUT_RATE;
-    return work->copy.to.pageable ? PAGEABLE_OUT_RATE : COPY_LINK_OUT_RATE;
+    return work->copy.to.pageable ? PAGEABLE_OUT_RATE : COPY_LINK_RATE;
+}
+
+static double hbm_seconds(const struct run *run)
+{
+    uint64_t updated = MIN(run->hbm_read, run->hbm_written);
+    return (double)updated / HBM_UPDATE_RATE +
+           (double)(run->hbm_read + run->hbm_written - 2 * updated) / HBM_RATE;
 }
 
 double timing_book(const struct run *run)
 {
+    struct timeline *lines = timelines[run->context->device];
+    double in = (double)run->in_bytes / in_rate(run->work);
+    double out = (double)run->out_bytes / out_rate(run->work);
+    double both = (double)MIN(run->in_bytes, run->out_bytes) / KERNEL_LINK_UPDATE_RATE;
     double lengths[RESOURCES] = {
-        [LINK_IN] = (double)run->in_bytes / in_rate(run->work),
-        [LINK_OUT] = (double)run->out_bytes / out_rate(run->work),
+        [LINK_IN] = with_duplex(&lines[LINK_IN], &lines[LINK_OUT], run->start, MAX(in, both)),
+        [LINK_OUT] = with_duplex(&lines[LINK_OUT], &lines[LINK_IN], run->start, MAX(out, both)),
         [PEER_LINK] = (double)run->peer_bytes / PEER_RATE,
     };
-    double length = WORK_LATENCY + (double)run->hbm_bytes / HBM_RATE +
-                    MAX(lengths[LINK_IN], lengths[LINK_OUT]) + lengths[PEER_LINK];
-    if (run->work->kind != WORK_COPY || run->hbm_bytes)
+    double length = WORK_LATENCY + hbm_seconds(run) + MAX(lengths[LINK_IN], lengths[LINK_OUT]) +
+                    lengths[PEER_LINK];
+    if (run->work->kind != WORK_COPY || run->hbm_read)
         lengths[PROCESSORS] = length;
     totals.host_link_bytes_in += run->in_bytes;
     totals.host_link_bytes_out += run->out_bytes;
     totals.peer_link_bytes += run->peer_bytes;
-    return book(timelines[run->context->device], run->start, lengths) + length;
+    return book(lines, run->start, lengths) + length;
 }

@@ -1,18 +1,32 @@
 #include "transfer.h"
 
 #include "capture.h"
-#include "profile.h"
+#include "report.h"
 
-/* A pageable source up to this size travels with the command, so the call need not wait. */
-#define INLINE_BYTES (64 << 10)
-
-static CUresult check_range(struct range range, struct survey *survey)
+static bool reaches_a_device(const struct mapping *mapping)
 {
-    const struct region *region = region_at(range.start);
-    *survey = space_survey(range);
-    REQUIRE(region && survey->mapped && survey->accessible);
-    REQUIRE(!region->mapping || range_end(range) <= range_end(region->range));
-    REQUIRE(settings.mixed_copy || !(survey->on_device && survey->on_host));
+    for (int device = 0; device < settings.gpus; device++)
+        if (mapping->access[device])
+            return true;
+    return mapping->kind != REGION_RESERVED;
+}
+
+/* Checks that `bytes` from the side's address are mapped, and finds out what they are. */
+static CUresult survey(struct side *side, size_t bytes)
+{
+    const struct region *region = region_at(side->address);
+    CUdeviceptr end = side->address + bytes;
+    REQUIRE(region && end > side->address && (!region->mapping || end <= range_end(region->range)));
+    for (CUdeviceptr at = side->address; at < end;) {
+        const struct mapping *mapping = mapping_at(at);
+        REQUIRE(mapping && reaches_a_device(mapping));
+        side->on_host |= mapping->memory->location == HOST;
+        if (at == side->address)
+            side->cpu_visible = mapping_reaches_cpu(mapping);
+        else
+            side->enters_cpu_chunk |= mapping_reaches_cpu(mapping);
+        at = range_end(mapping->range);
+    }
     return CUDA_SUCCESS;
 }
 
@@ -42,14 +56,12 @@ static CUresult plan_side(const CUDA_MEMCPY3D *copy, struct operand given, struc
     side->pageable = !region_at(side->address) && !mapping_at(side->address);
     if (side->pageable) {
         REQUIRE(base && given.type != CU_MEMORYTYPE_DEVICE);
+        side->on_host = side->cpu_visible = true;
         return CUDA_SUCCESS;
     }
     size_t extent =
         (copy->Depth - 1) * side->slice + (copy->Height - 1) * side->pitch + copy->WidthInBytes;
-    struct survey survey;
-    TRY(check_range((struct range){side->address, extent}, &survey));
-    REQUIRE(settings.directed_copy || given.type != CU_MEMORYTYPE_DEVICE || !survey.host_chunk);
-    return CUDA_SUCCESS;
+    return survey(side, extent);
 }
 
 static size_t copy_bytes(const CUDA_MEMCPY3D *copy)
@@ -57,12 +69,21 @@ static size_t copy_bytes(const CUDA_MEMCPY3D *copy)
     return copy->WidthInBytes * copy->Height * copy->Depth;
 }
 
+CUresult transfer_crash(const char *cause)
+{
+    return report_violation(CUDA_ERROR_INVALID_VALUE, "%s would crash NVIDIA's driver: %s",
+                            caller.call, cause);
+}
+
 CUresult transfer_plan_copy(const CUDA_MEMCPY3D *given, struct work *work)
 {
     REQUIRE(given && copy_bytes(given));
     *work = (struct work){WORK_COPY, .copy.given = *given};
     TRY(plan_side(given, OPERAND(given, src), &work->copy.from));
-    return plan_side(given, OPERAND(given, dst), &work->copy.to);
+    TRY(plan_side(given, OPERAND(given, dst), &work->copy.to));
+    if (work->copy.from.enters_cpu_chunk)
+        return transfer_crash("its source runs on into a chunk that the CPU has access to");
+    return CUDA_SUCCESS;
 }
 
 CUresult transfer_plan_memset(const CUDA_MEMSET_NODE_PARAMS *given, struct work *work)
@@ -73,29 +94,23 @@ CUresult transfer_plan_memset(const CUDA_MEMSET_NODE_PARAMS *given, struct work 
     REQUIRE(given->width <= SIZE_MAX / element);
     size_t width = given->width * element;
     REQUIRE(given->height == 1 || (given->pitch >= width && given->pitch % element == 0));
-    struct survey survey;
-    TRY(check_range((struct range){given->dst, (given->height - 1) * given->pitch + width},
-                    &survey));
-    *work = (struct work){WORK_MEMSET, .memset = *given};
+    struct side side = {.address = given->dst};
+    TRY(survey(&side, (given->height - 1) * given->pitch + width));
+    REQUIRE(!side.enters_cpu_chunk);
+    *work = (struct work){WORK_MEMSET, .memset = *given, .on_host = side.on_host};
     return CUDA_SUCCESS;
 }
 
-/* Whether the driver treats an address as the host's when it decides whether to block. */
-static bool counts_as_host(CUdeviceptr address)
+/* The rules of the runtime manual's "API synchronization behavior". A host chunk that the CPU
+ * cannot reach counts as device memory in an Async call, and as pinned memory in a plain one. */
+bool transfer_blocks(const struct work *work, enum form form)
 {
-    const struct mapping *mapping = mapping_at(address);
-    return !mapping || (mapping->memory->location == HOST &&
-                        (mapping->kind != REGION_RESERVED || !settings.host_copy_async));
-}
-
-/* The rules are those of the runtime manual's "API synchronization behavior". */
-static bool copy_blocks(const struct copy_work *copy, enum form form)
-{
-    bool from_host = counts_as_host(copy->from.address);
-    bool to_host = counts_as_host(copy->to.address);
-    if (copy->to.pageable || (from_host && to_host))
+    if (work->kind != WORK_COPY)
+        return form == SYNC && work->on_host;
+    const struct copy_work *copy = &work->copy;
+    if (copy->to.pageable || (copy->from.cpu_visible && copy->to.cpu_visible))
         return true;
-    return form == SYNC && !copy->from.pageable && (from_host || to_host);
+    return form == SYNC && !copy->from.pageable && (copy->from.on_host || copy->to.on_host);
 }
 
 /* The call returns once the source may be reused, which is before the bytes have arrived. */
@@ -103,7 +118,7 @@ static void stage(struct copy_work *copy, enum form form, CUstream stream)
 {
     const CUDA_MEMCPY3D *given = &copy->given;
     size_t bytes = copy_bytes(given);
-    if (form == SYNC || bytes > INLINE_BYTES) {
+    if (form == SYNC || bytes > STAGING_BYTES) {
         queue_append(stream, (struct work){.kind = WORK_MARKER});
         queue_wait(stream->last);
     }
@@ -138,12 +153,12 @@ CUresult transfer_copy(const CUDA_MEMCPY3D *given, enum form form, CUstream stre
         return CUDA_SUCCESS;
     struct work work;
     TRY(transfer_plan_copy(given, &work));
-    bool blocks = copy_blocks(&work.copy, form);
+    bool blocks = transfer_blocks(&work, form);
     if (blocks || !work.copy.from.pageable || stream->capture)
         return submit(stream, work, blocks);
     stage(&work.copy, form, stream);
     TRY(submit(stream, work, false));
-    caller_charge((double)copy_bytes(given) / PAGEABLE_IN_RATE);
+    caller_catch_up(caller.now + (double)copy_bytes(given) / PAGEABLE_IN_RATE);
     return CUDA_SUCCESS;
 }
 
@@ -154,5 +169,5 @@ CUresult transfer_memset(const CUDA_MEMSET_NODE_PARAMS *given, enum form form, C
         return CUDA_SUCCESS;
     struct work work;
     TRY(transfer_plan_memset(given, &work));
-    return submit(stream, work, form == SYNC && counts_as_host(given->dst));
+    return submit(stream, work, transfer_blocks(&work, form));
 }

@@ -1,16 +1,10 @@
-/* Virtual memory management. None of these calls waits for work. */
-#include "capture.h"
-#include "profile.h"
+/* Virtual memory management. None of these calls waits for work or disturbs a capture. */
+#include "queue.h"
 
 #include <fcntl.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
 #include <unistd.h>
-
-static CUresult check_capture(void)
-{
-    return settings.vmm_in_capture ? CUDA_SUCCESS : capture_check_unsafe();
-}
 
 static CUresult find_memory(CUmemGenericAllocationHandle handle, struct memory **memory)
 {
@@ -71,15 +65,17 @@ CUresult cuMemCreate(CUmemGenericAllocationHandle *handle, size_t size,
     TRY(find_location(&prop->location, &location));
     if (location == HOST)
         TRY(check_host_properties(prop));
+    /* The attribute advertises fabric handles, but there is no IMEX channel. */
+    if (prop->requestedHandleTypes & CU_MEM_HANDLE_TYPE_FABRIC)
+        return CUDA_ERROR_NOT_PERMITTED;
     if (prop->requestedHandleTypes & ~CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR)
         return CUDA_ERROR_NOT_SUPPORTED;
-    TRY(check_capture());
     struct memory *memory = memory_new(location, size);
     if (!memory)
         return CUDA_ERROR_OUT_OF_MEMORY;
     memory->properties = *prop;
     memory->handles = 1;
-    caller_charge(CREATE_COST + (location == HOST ? (double)size * PIN_COST_PER_BYTE : 0));
+    caller_charge(CREATE_COST(location == HOST), size);
     *handle = (uintptr_t)memory;
     return CUDA_SUCCESS;
 }
@@ -89,10 +85,9 @@ CUresult cuMemRelease(CUmemGenericAllocationHandle handle)
     API_ENTER(NEED_INIT);
     struct memory *memory;
     TRY(find_memory(handle, &memory));
-    TRY(check_capture());
+    caller_charge(RELEASE_COST(memory->location == HOST), memory->store.size);
     memory->handles--;
     memory_collect(memory);
-    caller_charge(RELEASE_COST);
     return CUDA_SUCCESS;
 }
 
@@ -128,12 +123,11 @@ CUresult cuMemAddressReserve(CUdeviceptr *ptr, size_t size, size_t alignment, CU
 {
     API_ENTER(NEED_INIT);
     REQUIRE(ptr && !flags && powerof2(alignment) && is_granular((struct range){addr, size}));
-    TRY(check_capture());
     struct range range = {space_reserve(size, MAX(alignment, GRANULE), addr), size};
     if (!range.start)
         return CUDA_ERROR_OUT_OF_MEMORY;
     region_new(range, REGION_RESERVED, NULL);
-    caller_charge(RESERVE_COST);
+    caller_charge(RESERVE_COST, 0);
     *ptr = range.start;
     return CUDA_SUCCESS;
 }
@@ -143,10 +137,9 @@ CUresult cuMemAddressFree(CUdeviceptr ptr, size_t size)
     API_ENTER(NEED_INIT);
     struct region *region = region_starting(ptr, REGION_RESERVED);
     REQUIRE(region && region->range.size == size && !mapping_overlapping(region->range));
-    TRY(check_capture());
     space_unreserve(region->range);
     region_delete(region);
-    caller_charge(RESERVE_COST);
+    caller_charge(RESERVE_COST, 0);
     return CUDA_SUCCESS;
 }
 
@@ -170,22 +163,37 @@ CUresult cuMemMap(CUdeviceptr ptr, size_t size, size_t offset, CUmemGenericAlloc
     struct memory *memory;
     TRY(find_memory(handle, &memory));
     REQUIRE(!flags && is_reserved(range) && !mapping_overlapping(range));
-    if (offset || size > memory->store.size || (size < memory->store.size && !settings.partial_map))
+    if (offset || size != memory->store.size)
         return CUDA_ERROR_NOT_SUPPORTED;
-    TRY(check_capture());
     mapping_new(range, memory, REGION_RESERVED, NULL);
-    caller_charge(MAP_COST);
+    caller_charge(MAP_COST(memory->location == HOST), size);
     return CUDA_SUCCESS;
 }
 
-/* The range must be made of whole mappings. */
-static CUresult survey_whole(struct range range, struct survey *survey)
+/* The range may have holes, but it must not split a mapping. */
+static CUresult check_whole_mappings(struct range range)
 {
-    REQUIRE(is_reserved(range));
-    *survey = space_survey(range);
-    REQUIRE(survey->mapped && mapping_at(range.start)->range.start == range.start &&
-            range_end(mapping_at(range_end(range) - 1)->range) == range_end(range));
-    return check_capture();
+    REQUIRE(is_reserved(range) && mapping_overlapping(range));
+    const struct mapping *first = mapping_at(range.start);
+    const struct mapping *last = mapping_at(range_end(range) - 1);
+    REQUIRE(!first || first->range.start == range.start);
+    REQUIRE(!last || range_end(last->range) == range_end(range));
+    return CUDA_SUCCESS;
+}
+
+/* Takes the first mapping off the front of a range. NULL when none is left. */
+static struct mapping *take_mapping(struct range *range)
+{
+    struct mapping *first = NULL;
+    struct range before = *range;
+    for (struct mapping *found; before.size && (found = mapping_overlapping(before));) {
+        first = found;
+        before.size = first->range.start - range->start;
+    }
+    if (first)
+        *range =
+            (struct range){range_end(first->range), range_end(*range) - range_end(first->range)};
+    return first;
 }
 
 /* Moves the bytes into a file, which can be mapped for the CPU or sent to another process. The
@@ -232,38 +240,47 @@ static CUresult set_access(struct mapping *mapping, int location, CUmemAccess_fl
     return CUDA_SUCCESS;
 }
 
-static double page_table_cost(const struct mapping *mapping)
+static bool on_host(const struct mapping *mapping)
 {
-    return (double)mapping->range.size * PAGE_TABLE_COST_PER_BYTE;
+    return mapping->memory->location == HOST;
 }
 
 CUresult cuMemUnmap(CUdeviceptr ptr, size_t size)
 {
     API_ENTER(NEED_INIT);
-    struct survey survey;
-    TRY(survey_whole((struct range){ptr, size}, &survey));
-    REQUIRE(survey.mappings == 1 || settings.multi_unmap);
-    for (CUdeviceptr at = ptr; at < ptr + size;) {
-        struct mapping *mapping = mapping_at(at);
-        region_at(at)->had_unmap = true;
-        at = range_end(mapping->range);
+    struct range rest = {ptr, size};
+    TRY(check_whole_mappings(rest));
+    for (struct mapping *mapping; (mapping = take_mapping(&rest));) {
         TRY(set_access(mapping, HOST, CU_MEM_ACCESS_FLAGS_PROT_NONE));
-        caller_charge(UNMAP_COST + page_table_cost(mapping));
+        region_at(mapping->range.start)->had_unmap = true;
+        caller_charge(UNMAP_COST(on_host(mapping)), mapping->range.size);
         mapping_delete(mapping);
     }
     return CUDA_SUCCESS;
 }
 
-static CUresult grant(struct range range, int location, CUmemAccess_flags flags)
+static bool all_on_host(struct range rest)
 {
-    for (CUdeviceptr at = range.start; at < range_end(range);) {
-        struct mapping *mapping = mapping_at(at);
-        TRY(set_access(mapping, location, flags));
-        caller_charge(SET_ACCESS_COST + page_table_cost(mapping));
+    for (const struct mapping *mapping; (mapping = take_mapping(&rest));)
+        if (!on_host(mapping))
+            return false;
+    return true;
+}
+
+static CUresult grant(struct range rest, const CUmemAccessDesc *access)
+{
+    int location;
+    TRY(find_location(&access->location, &location));
+    REQUIRE(access->flags <= CU_MEM_ACCESS_FLAGS_PROT_READ ||
+            access->flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
+    if (location == HOST && !all_on_host(rest))
+        return CUDA_ERROR_NOT_SUPPORTED;
+    for (struct mapping *mapping; (mapping = take_mapping(&rest));) {
+        TRY(set_access(mapping, location, access->flags));
+        caller_charge(SET_ACCESS_COST(on_host(mapping)), mapping->range.size);
         mapping->ready_at = caller.now;
-        if (region_at(at)->had_unmap)
+        if (region_at(mapping->range.start)->had_unmap)
             queue_note_remap();
-        at = range_end(mapping->range);
     }
     return CUDA_SUCCESS;
 }
@@ -273,18 +290,9 @@ CUresult cuMemSetAccess(CUdeviceptr ptr, size_t size, const CUmemAccessDesc *des
     API_ENTER(NEED_INIT);
     REQUIRE(desc && count);
     struct range range = {ptr, size};
-    struct survey survey;
-    TRY(survey_whole(range, &survey));
-    REQUIRE(settings.mixed_access || !(survey.on_device && survey.on_host));
-    for (size_t i = 0; i < count; i++) {
-        int location;
-        TRY(find_location(&desc[i].location, &location));
-        REQUIRE(desc[i].flags <= CU_MEM_ACCESS_FLAGS_PROT_READ ||
-                desc[i].flags == CU_MEM_ACCESS_FLAGS_PROT_READWRITE);
-        if (location == HOST && survey.on_device)
-            return CUDA_ERROR_NOT_SUPPORTED;
-        TRY(grant(range, location, desc[i].flags));
-    }
+    TRY(check_whole_mappings(range));
+    for (size_t i = 0; i < count; i++)
+        TRY(grant(range, &desc[i]));
     return CUDA_SUCCESS;
 }
 

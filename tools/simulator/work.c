@@ -93,13 +93,6 @@ static bool permitted(const struct run *run, const struct mapping *mapping,
     return mapping->context && context_reaches(run->context, mapping->context);
 }
 
-static bool is_stale_in_graph(const struct work *work, const struct mapping *mapping)
-{
-    return !settings.graph_follows_remap && work->bound_at && mapping->kind == REGION_RESERVED &&
-           (work->kind == WORK_COPY || work->kind == WORK_MEMSET) &&
-           remapped_since(mapping, work->bound_at);
-}
-
 bool run_reach(struct run *run, struct range range, CUmemAccess_flags access, struct piece *piece)
 {
     if (run->context->fault)
@@ -112,11 +105,6 @@ bool run_reach(struct run *run, struct range range, CUmemAccess_flags access, st
                            : "is not mapped");
     if (remapped_since(mapping, run->serial))
         return illegal(run, range.start, "was remapped while the work was queued");
-    if (is_stale_in_graph(run->work, mapping)) {
-        report_violation(CUDA_SUCCESS, "%s in a graph missed %#llx, which has been remapped",
-                         describe(run->work), range.start);
-        return false;
-    }
     if (!permitted(run, mapping, access))
         return illegal(run, range.start, "that device has no access to");
     size_t offset = range.start - mapping->range.start;
@@ -133,7 +121,8 @@ void run_count(struct run *run, int location, uint64_t read, uint64_t written)
         run->in_bytes += read;
         run->out_bytes += written;
     } else if (location == run->context->device) {
-        run->hbm_bytes += read + written;
+        run->hbm_read += read;
+        run->hbm_written += written;
     } else {
         run->peer_bytes += read + written;
     }
@@ -145,7 +134,7 @@ static void count_copy(struct run *run, int from, int to, size_t bytes)
     if (from == HOST || to == HOST) {
         run_count(run, HOST, from == HOST ? bytes : 0, to == HOST ? bytes : 0);
     } else if (from == to) {
-        run->hbm_bytes += 2 * bytes;
+        run_count(run, run->context->device, bytes, bytes);
     } else {
         run->peer_bytes += bytes;
     }

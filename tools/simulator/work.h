@@ -34,6 +34,9 @@ struct side {
     CUdeviceptr address;
     size_t pitch, slice;
     bool pageable;
+    bool on_host;          /* in part, at least */
+    bool cpu_visible;      /* at its start */
+    bool enters_cpu_chunk; /* it runs on into a mapping that the CPU was given access to */
 };
 
 struct copy_work {
@@ -51,7 +54,7 @@ struct value_work {
 
 struct work {
     enum work_kind kind;
-    uint64_t bound_at; /* in an executable graph: the serial number of its instantiation */
+    bool on_host; /* of a memset: part of its target is */
     union {
         struct kernel_work kernel;
         struct copy_work copy;
@@ -72,7 +75,7 @@ struct run {
     CUcontext context;
     uint64_t serial; /* of its submission */
     double start;
-    uint64_t hbm_bytes, in_bytes, out_bytes, peer_bytes;
+    uint64_t hbm_read, hbm_written, in_bytes, out_bytes, peer_bytes;
 };
 
 /* False while the work waits for a value in memory. */
