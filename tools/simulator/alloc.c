@@ -44,7 +44,7 @@ static void unmap(struct mapping *mapping)
 {
     if (mapping->kind != REGION_REGISTERED)
         space_unreserve(mapping->range);
-    caller_charge(mapping->memory->location == HOST ? UNPIN_COST : FREE_COST, mapping->range.size);
+
     mapping_delete(mapping);
 }
 
@@ -86,7 +86,7 @@ static void leave_block(struct block *block, struct range range)
     size_t units = howmany(range.size, UNIT);
     memset(block->taken + (range.start - mapping->range.start) / UNIT, 0, units);
     block->free_units += units;
-    caller_charge(SMALL_FREE_COST, 0);
+
     LIST_REMOVE(block, link);
     if (block->free_units < UNITS) {
         LIST_INSERT_HEAD(blocks_of(mapping->memory->location, mapping->context), block, link);
@@ -145,6 +145,13 @@ static CUcontext next_reaching(const struct region *region, uint64_t after_id)
     return next;
 }
 
+static struct cost free_cost(const struct region *region)
+{
+    if (region->mapping->memory->location == HOST)
+        return UNPIN_COST;
+    return region->block ? SMALL_FREE_COST : FREE_COST;
+}
+
 CUresult alloc_wait_and_release(struct region *region)
 {
     REQUIRE(region);
@@ -160,6 +167,7 @@ CUresult alloc_wait_and_release(struct region *region)
     region = region_at(wanted.range.start);
     REQUIRE(region && region->id == wanted.id);
     TRY(owner ? owner->fault : CUDA_SUCCESS);
+    caller_charge(free_cost(region), region->range.size);
     alloc_release(region);
     return CUDA_SUCCESS;
 }
@@ -190,7 +198,7 @@ CUresult cuMemAllocPitch(CUdeviceptr *dptr, size_t *pPitch, size_t WidthInBytes,
     API_ENTER(NEED_CONTEXT);
     REQUIRE(dptr && pPitch);
     *dptr = 0;
-    REQUIRE(ElementSizeBytes == 4 || ElementSizeBytes == 8 || ElementSizeBytes == 16);
+    REQUIRE(Height && (ElementSizeBytes == 4 || ElementSizeBytes == 8 || ElementSizeBytes == 16));
     *pPitch = roundup(WidthInBytes, UNIT);
     size_t bytes;
     REQUIRE(!__builtin_mul_overflow(*pPitch, Height, &bytes));

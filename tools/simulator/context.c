@@ -65,6 +65,7 @@ static void stop(CUcontext context)
         queue_drain(context);
     if (!context->id) /* another thread may have got here during the wait */
         return;
+    queue_flush(); /* another context may have a free of its memory queued */
     capture_abandon(context);
     queue_close_context(context);
     while (!LIST_EMPTY(&context->regions))

@@ -143,9 +143,9 @@ static CUresult check_batched_pair(CUdeviceptr a, CUdeviceptr b)
 }
 
 /* A source that is not in stream order must have been read when the call returns. */
-static void honour_order(CUmemcpySrcAccessOrder order, CUdeviceptr source, CUstream stream)
+static void honour_order(CUmemcpySrcAccessOrder order, CUstream stream)
 {
-    if (order == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL && mapping_at(source))
+    if (order == CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL)
         queue_wait(stream->last);
 }
 
@@ -160,9 +160,9 @@ CUresult cuMemcpyBatchAsync(CUdeviceptr *dsts, CUdeviceptr *srcs, size_t *sizes,
         if (attribute + 1 < numAttrs && attrsIdxs[attribute + 1] == i)
             attribute++;
         TRY(check_batched_pair(dsts[i], srcs[i]));
-        TRY(linear(CU_MEMORYTYPE_UNIFIED, dsts[i], CU_MEMORYTYPE_UNIFIED, srcs[i], sizes[i], ASYNC,
-                   hStream));
-        honour_order(attrs[attribute].srcAccessOrder, srcs[i], hStream);
+        TRY(linear(CU_MEMORYTYPE_UNIFIED, dsts[i], CU_MEMORYTYPE_UNIFIED, srcs[i], sizes[i],
+                   BATCHED, hStream));
+        honour_order(attrs[attribute].srcAccessOrder, hStream);
     }
     return CUDA_SUCCESS;
 }
@@ -186,7 +186,7 @@ static CUresult batched_volume(const CUDA_MEMCPY3D_BATCH_OP *op, CUstream stream
     };
     TRY(check_batched_pair(copy.dstDevice, copy.srcDevice));
     TRY(transfer_copy(&copy, ASYNC, stream));
-    honour_order(op->srcAccessOrder, copy.srcDevice, stream);
+    honour_order(op->srcAccessOrder, stream);
     return CUDA_SUCCESS;
 }
 

@@ -37,16 +37,22 @@ static int open_inherited(void)
     return open(path, O_RDWR | O_CLOEXEC);
 }
 
-/* At load, so that children started before cuInit share the cards too. */
-__attribute__((constructor)) static void open_run_ledger(void)
+static int open_run_ledger(void)
 {
-    ledger_fd = open_inherited();
-    if (ledger_fd >= 0)
-        return;
-    ledger_fd = memfd_create("cudasim", MFD_CLOEXEC);
+    int fd = open_inherited();
+    if (fd < 0)
+        fd = memfd_create("cudasim", MFD_CLOEXEC);
     char path[64];
-    snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), ledger_fd);
+    snprintf(path, sizeof path, "/proc/%d/fd/%d", getpid(), fd);
     setenv(LEDGER_VARIABLE, path, 1);
+    return fd;
+}
+
+/* At load, so that children started before cuInit share the cards too. The descriptor is not used
+ * again, since the program may close it and give its number to a file of its own. */
+__attribute__((constructor)) static void publish_run_ledger(void)
+{
+    open_run_ledger();
 }
 
 static int open_machine_ledger(void)
@@ -93,8 +99,7 @@ static bool map_ledger(void)
 
 bool ledger_join(void)
 {
-    if (settings.machine)
-        ledger_fd = open_machine_ledger();
+    ledger_fd = settings.machine ? open_machine_ledger() : open_run_ledger();
     if (map_ledger() && claim_slot())
         return true;
     report_say("cannot join the machine %s: %s",

@@ -42,3 +42,4 @@ sim_libcuda = shared_library(
 )
 
 subdir('standins')
+subdir('test')

@@ -13,7 +13,7 @@
 struct totals totals;
 
 static char run_name[64];
-static int report_fd = -1;
+static char *report_path; /* absolute, in case the program changes directory */
 
 static void say(const char *prefix, const char *format, va_list arguments)
 {
@@ -97,9 +97,10 @@ void report_start(void)
     if (!settings.report)
         return;
     name_run();
-    report_fd = open(settings.report, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
-    if (report_fd < 0)
-        report_say("CUDASIM_REPORT=%s: %s", settings.report, strerror(errno));
+    char *directory = checked(settings.report[0] == '/' ? strdup("") : get_current_dir_name());
+    if (asprintf(&report_path, "%s/%s", directory, settings.report) < 0)
+        report_path = NULL;
+    free(directory);
 }
 
 static const char *value_in(const char *json, const char *key)
@@ -108,29 +109,34 @@ static const char *value_in(const char *json, const char *key)
     return found ? found + strlen(key) + strlen("\":") : "0";
 }
 
-static void write_count(const char *earlier, const char *key, uint64_t count)
+static void write_count(int fd, const char *earlier, const char *key, uint64_t count)
 {
     count += strtoull(value_in(earlier, key), NULL, 10);
-    dprintf(report_fd, ", \"%s\": %" PRIu64, key, count);
+    dprintf(fd, ", \"%s\": %" PRIu64, key, count);
 }
 
 void report_write(void)
 {
-    if (report_fd < 0)
+    if (!report_path)
         return;
+    int fd = open(report_path, O_RDWR | O_CREAT | O_CLOEXEC, 0666);
+    if (fd < 0) {
+        report_say("CUDASIM_REPORT=%s: %s", settings.report, strerror(errno));
+        return;
+    }
     char earlier[512] = "";
-    flock(report_fd, LOCK_EX);
-    if (pread(report_fd, earlier, sizeof earlier - 3, 0) < 0 || !strstr(earlier, run_name))
+    flock(fd, LOCK_EX);
+    if (pread(fd, earlier, sizeof earlier - 3, 0) < 0 || !strstr(earlier, run_name))
         earlier[0] = '\0';
     /* A pipe or terminal cannot be truncated, and needs no truncating. */
-    (void)!ftruncate(report_fd, 0);
-    dprintf(report_fd, "{\"simulated\": true, \"run\": %s, \"seconds\": %.9f", run_name,
+    (void)!ftruncate(fd, 0);
+    dprintf(fd, "{\"simulated\": true, \"run\": %s, \"seconds\": %.9f", run_name,
             totals.seconds + strtod(value_in(earlier, "seconds"), NULL));
-    write_count(earlier, "host_link_bytes_in", totals.host_link_bytes_in);
-    write_count(earlier, "host_link_bytes_out", totals.host_link_bytes_out);
-    write_count(earlier, "peer_link_bytes", totals.peer_link_bytes);
-    write_count(earlier, "faults", totals.faults);
-    write_count(earlier, "violations", totals.violations);
-    dprintf(report_fd, "}\n");
-    flock(report_fd, LOCK_UN);
+    write_count(fd, earlier, "host_link_bytes_in", totals.host_link_bytes_in);
+    write_count(fd, earlier, "host_link_bytes_out", totals.host_link_bytes_out);
+    write_count(fd, earlier, "peer_link_bytes", totals.peer_link_bytes);
+    write_count(fd, earlier, "faults", totals.faults);
+    write_count(fd, earlier, "violations", totals.violations);
+    dprintf(fd, "}\n");
+    close(fd);
 }

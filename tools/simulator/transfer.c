@@ -108,6 +108,8 @@ bool transfer_blocks(const struct work *work, enum form form)
     if (work->kind != WORK_COPY)
         return form == SYNC && work->on_host;
     const struct copy_work *copy = &work->copy;
+    if (form == BATCHED)
+        return copy->from.pageable && !copy->to.cpu_visible;
     if (copy->to.pageable || (copy->from.cpu_visible && copy->to.cpu_visible))
         return true;
     return form == SYNC && !copy->from.pageable && (copy->from.on_host || copy->to.on_host);
@@ -154,7 +156,7 @@ CUresult transfer_copy(const CUDA_MEMCPY3D *given, enum form form, CUstream stre
     struct work work;
     TRY(transfer_plan_copy(given, &work));
     bool blocks = transfer_blocks(&work, form);
-    if (blocks || !work.copy.from.pageable || stream->capture)
+    if (blocks || form == BATCHED || !work.copy.from.pageable || stream->capture)
         return submit(stream, work, blocks);
     stage(&work.copy, form, stream);
     TRY(submit(stream, work, false));

@@ -6,7 +6,8 @@
 
 enum form {
     SYNC,
-    ASYNC
+    ASYNC,
+    BATCHED, /* by cuMemcpyBatchAsync */
 };
 
 CUresult transfer_plan_copy(const CUDA_MEMCPY3D *given, struct work *work);

@@ -1,0 +1,94 @@
+#include "../profile.h"
+#include "support.h"
+
+#include <pthread.h>
+
+#define BYTES (256 * MIB)
+
+static void expect_near(double seconds, double wanted)
+{
+    cr_assert_float_eq(seconds, wanted, wanted / 50, "%g s, not %g s", seconds, wanted);
+}
+
+static void on_another_thread(void *(*run)(void *), void *argument)
+{
+    pthread_t thread;
+    cr_assert_eq(pthread_create(&thread, NULL, run, argument), 0);
+    pthread_join(thread, NULL);
+}
+
+Test(clock, a_kernel_pays_by_where_each_byte_is)
+{
+    open_card();
+    CUdeviceptr base = reserve(4 * BYTES);
+    back(base, 3 * BYTES, CU_MEM_LOCATION_TYPE_DEVICE);
+    back(base + 3 * BYTES, BYTES, CU_MEM_LOCATION_TYPE_HOST);
+    CUevent start = record(stream);
+    sum(base, 4 * BYTES, 5);
+    expect_near(seconds_since(start, stream),
+                5 * (3 * BYTES / HBM_RATE + BYTES / KERNEL_LINK_IN_RATE));
+}
+
+static double time_two_copies(bool opposite)
+{
+    open_card();
+    CUdeviceptr device = allocate(2 * BYTES);
+    CUdeviceptr host = backed(2 * BYTES, CU_MEM_LOCATION_TYPE_HOST);
+    CUstream other = new_stream();
+    CUevent start = record(stream);
+    OK(cuMemcpyAsync(device, host, BYTES, stream));
+    OK(cuMemcpyAsync((opposite ? host : device) + BYTES, (opposite ? device : host) + BYTES, BYTES,
+                     other));
+    OK(cuStreamWaitEvent(stream, record(other), 0));
+    return seconds_since(start, stream);
+}
+
+Test(clock, opposite_copies_are_duplex)
+{
+    expect_near(time_two_copies(true), BYTES / COPY_DUPLEX_RATE);
+}
+
+Test(clock, copies_in_one_direction_share_the_link)
+{
+    expect_near(time_two_copies(false), 2 * BYTES / COPY_LINK_RATE);
+}
+
+static void *pin_and_poll(void *unused)
+{
+    OK(cuCtxSetCurrent(context));
+    backed(GIB, CU_MEM_LOCATION_TYPE_HOST);
+    CUevent event;
+    OK(cuEventCreate(&event, 0));
+    OK(cuCtxRecordEvent(context, event));
+    while (cuEventQuery(event) == CUDA_ERROR_NOT_READY)
+        continue;
+    return unused;
+}
+
+Test(clock, another_thread_pays_for_its_own_calls)
+{
+    open_card();
+    CUdeviceptr host = backed(BYTES, CU_MEM_LOCATION_TYPE_HOST);
+    CUevent start = record(stream);
+    launch("fill", host, BYTES, 0, stream);
+    on_another_thread(pin_and_poll, NULL);
+    OK(cuCtxSynchronize());
+    expect_near(seconds_since(start, stream), BYTES / KERNEL_LINK_OUT_RATE);
+}
+
+static void *move_to_host(void *address)
+{
+    OK(cuMemUnmap((uintptr_t)address, BYTES));
+    back((uintptr_t)address, BYTES, CU_MEM_LOCATION_TYPE_HOST);
+    return NULL;
+}
+
+Test(clock, work_starts_after_a_remap)
+{
+    open_card();
+    CUdeviceptr address = backed(BYTES, CU_MEM_LOCATION_TYPE_DEVICE);
+    CUevent start = record(stream);
+    on_another_thread(move_to_host, (void *)address);
+    double per_mib = CREATE_COST(true).per_mib + SET_ACCESS_COST(true).per_mib;
+    expect_near(seconds_since(start, stream), per_mib * 1e-6 * BYTES / MIB);
+}

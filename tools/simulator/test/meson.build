@@ -1,0 +1,20 @@
+simulator_test = executable(
+  'simulator',
+  files('bytes.c', 'clock.c', 'machine.c', 'rules.c', 'support.c'),
+  link_with: sim_libcuda,
+  dependencies: [
+    cuda_headers,
+    threads,
+    dependency('criterion', required: get_option('unit_tests'), disabler: true),
+  ],
+)
+
+# One job, because the cases are children of one run and so share its card.
+test(
+  'simulator',
+  simulator_test,
+  args: ['--tap=-', '--jobs=1', '--timeout=60'],
+  protocol: 'tap',
+  suite: 'simulator',
+  timeout: 120,
+)
