@@ -1,8 +1,9 @@
 /* The edges of cuMemAlloc, cuMemAllocPitch and the frees, which a replacement has to reproduce. */
 #include "region.h"
 
+#include <sys/param.h>
+
 #define UNTOUCHED ((CUdeviceptr)1)
-#define PITCH_UNIT ((size_t)512)
 
 static const char *state_of(CUdeviceptr p)
 {
@@ -32,6 +33,13 @@ static void try_sizes(void)
     EXPECT(probe_works(probe_allocate(CHUNK), CHUNK));
 }
 
+static size_t pitch_of(size_t width)
+{
+    int unit;
+    CU(cuDeviceGetAttribute(&unit, CU_DEVICE_ATTRIBUTE_TEXTURE_ALIGNMENT, gpu.device));
+    return roundup(width, (size_t)unit);
+}
+
 static void try_pitch(size_t width, size_t height, unsigned element, CUresult wanted)
 {
     CUdeviceptr p = UNTOUCHED;
@@ -39,7 +47,7 @@ static void try_pitch(size_t width, size_t height, unsigned element, CUresult wa
     CUresult result = cuMemAllocPitch(&p, &pitch, width, height, element);
     if (result == CUDA_SUCCESS && p) {
         CU(cuMemGetAddressRange(NULL, &size, p));
-        EXPECT(pitch == (width + PITCH_UNIT - 1) / PITCH_UNIT * PITCH_UNIT);
+        EXPECT(pitch == pitch_of(width));
         EXPECT(size == pitch * height);
         CU(cuMemFree(p));
     }

@@ -27,6 +27,7 @@ static const struct {
     [UNIFIED_2D] = {"Memcpy2D(unified)", true, 0},
     [UNALIGNED_2D] = {"Memcpy2DUnaligned", true, 0},
     [TYPED_3D] = {"Memcpy3D", true, 0},
+    [UNIFIED_3D] = {"Memcpy3D(unified)", true, 0},
     [BATCH] = {"MemcpyBatch", false, 0},
     [BATCH_3D] = {"Memcpy3DBatch", true, 0},
     [PEER] = {"MemcpyPeer", false, 0},
@@ -142,7 +143,7 @@ static CUresult submit_typed(struct form form, const struct shape *s, CUstream s
 
 static CUmemorytype type_of(struct form form, struct end end)
 {
-    if (form.api == UNIFIED_2D)
+    if (form.api == UNIFIED_2D || form.api == UNIFIED_3D)
         return CU_MEMORYTYPE_UNIFIED;
     return end.on_cpu ? CU_MEMORYTYPE_HOST : CU_MEMORYTYPE_DEVICE;
 }
@@ -165,6 +166,7 @@ static CUresult submit_pitched(struct form form, const struct shape *s, CUstream
     case UNALIGNED_2D:
         return cuMemcpy2DUnaligned(&flat);
     case TYPED_3D:
+    case UNIFIED_3D:
         return EITHER(cuMemcpy3D, &deep);
     case PEER_3D:
         return EITHER(cuMemcpy3DPeer, &peer);

@@ -18,6 +18,7 @@ enum api {
     UNIFIED_2D,
     UNALIGNED_2D,
     TYPED_3D,
+    UNIFIED_3D,
     BATCH,
     BATCH_3D,
     PEER,
