@@ -55,6 +55,8 @@ CUresult launch_plan(const CUDA_KERNEL_NODE_PARAMS *launch, CUcontext context, s
 {
     REQUIRE(launch);
     const struct function *function = launch->func ? (void *)launch->func : (void *)launch->kern;
+    if (!function)
+        return CUDA_ERROR_INVALID_HANDLE;
     TRY(check_launchable(function));
     if (context && function->object.context && function->object.context != context)
         return CUDA_ERROR_INVALID_HANDLE;

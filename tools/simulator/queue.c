@@ -37,6 +37,7 @@ struct op *op_hold(struct op *op)
     return op;
 }
 
+// NOLINTBEGIN(clang-analyzer-unix.Malloc): it cannot follow reference counts
 void op_drop(struct op *op)
 {
     if (op && --op->references == 0)
@@ -328,3 +329,4 @@ void queue_note_remap(void)
 {
     remapped_at = MAX(remapped_at, caller.now);
 }
+// NOLINTEND(clang-analyzer-unix.Malloc)

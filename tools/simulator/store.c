@@ -32,6 +32,7 @@ static bool page_is_constant(struct page page, uint64_t word)
 
 static void page_drop(struct page page)
 {
+    // NOLINTNEXTLINE(clang-analyzer-unix.Malloc): it cannot follow reference counts
     if (page.raw && --page.raw->references == 0)
         free(page.raw);
 }
