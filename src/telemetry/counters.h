@@ -23,7 +23,7 @@ enum counter {
 #define COUNTER_ENUM(name) COUNTER_##name,
     COUNTERS(COUNTER_ENUM)
 #undef COUNTER_ENUM
-        COUNTER_COUNT
+    COUNTER_COUNT
 };
 
 void counter_add(enum counter counter, uint64_t amount);

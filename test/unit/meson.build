@@ -33,6 +33,7 @@ test(
   'launcher',
   find_program('launcher'),
   args: meson.project_build_root(),
+  depends: [vrampool_cli, libvrampool, sim_libcuda, sim_standins],
   protocol: 'tap',
   suite: 'unit',
   timeout: 120,
