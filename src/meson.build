@@ -2,3 +2,75 @@ src_include = include_directories('.')
 
 subdir('base')
 subdir('telemetry')
+
+policy_sources = files('policy/heat.c', 'policy/planner.c', 'policy/traffic.c')
+
+preload_sources = files(
+  'base/roster.c',
+  'driver/context.c',
+  'driver/drain.c',
+  'driver/driver.c',
+  'driver/kernel.c',
+  'driver/loader.c',
+  'driver/memory.c',
+  'engine/capture.c',
+  'engine/gate.c',
+  'engine/mapped.c',
+  'engine/remap.c',
+  'heap/heap.c',
+  'heap/index.c',
+  'heap/report.c',
+  'heap/retire.c',
+  'heap/slab.c',
+  'hooks/allocation.c',
+  'hooks/contexts.c',
+  'hooks/copies.c',
+  'hooks/detour_' + host_machine.cpu_family() + '.S',
+  'hooks/imports.c',
+  'hooks/launches.c',
+  'hooks/lookup.c',
+  'hooks/queries.c',
+  'hooks/refusal.c',
+  'hooks/session.c',
+  'hooks/sharing.c',
+  'hooks/streams.c',
+  'hooks/table.c',
+  'hooks/unknown.c',
+  'sampler/balance.c',
+  'sampler/graphs.c',
+  'sampler/layouts.c',
+  'sampler/listen.c',
+  'sampler/model.c',
+  'sampler/sampler.c',
+  'sampler/signals.c',
+  'sampler/timings.c',
+  'sampler/uses.c',
+  'tiers/budget.c',
+  'tiers/device.c',
+  'tiers/hbm.c',
+  'tiers/host.c',
+  'tiers/machine.c',
+  'tiers/nodes.c',
+  'tiers/registered.c',
+  'tiers/tier.c',
+)
+
+foreach header : ['uthash.h', 'bsd/sys/tree.h', 'numa.h']
+  cc.has_header(header, required: true)
+endforeach
+
+libvrampool = shared_library(
+  'vrampool',
+  base_sources + telemetry_sources + policy_sources + preload_sources,
+  c_args: ['-include', meson.current_source_dir() / 'base/glibc.h']
+  + (get_option('b_sanitize') == 'none' ? [] : ['-DVRAMPOOL_SANITIZED']),
+  # Before glibc 2.34, libdl and libpthread hold functions that we use. Bound to its own symbols, the
+  # library hands out its own wrappers even behind another preload.
+  link_args: [
+    '-Wl,--push-state,--no-as-needed,-l:libdl.so.2,-l:libpthread.so.0,--pop-state',
+    '-Wl,-Bsymbolic,-z,now,-z,nodelete',
+  ],
+  dependencies: cuda_headers,
+  gnu_symbol_visibility: 'hidden',
+  install: true,
+)

@@ -1,0 +1,45 @@
+/* The wall clock, which serves deadlines and idleness only. Times are in nanoseconds. */
+#ifndef VRAMPOOL_BASE_DEADLINE_H
+#define VRAMPOOL_BASE_DEADLINE_H
+
+#include <sched.h>
+#include <stdbool.h>
+#include <stdint.h>
+#include <time.h>
+
+#define MICROSECOND ((uint64_t)1000)
+#define MILLISECOND (1000 * MICROSECOND)
+#define SECOND (1000 * MILLISECOND)
+#define DEADLINE_NEVER UINT64_MAX
+
+static inline uint64_t wall_now(void)
+{
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+static inline struct timespec wall_timespec(uint64_t time)
+{
+    return (struct timespec){.tv_sec = (time_t)(time / SECOND), .tv_nsec = (long)(time % SECOND)};
+}
+
+/* One pause of a polling loop that began at `since`, or false once the deadline has passed. Pauses
+ * are a small share of the wait so far, so a short wait ends promptly and a long one costs no CPU.
+ */
+static inline bool deadline_pause(uint64_t since, uint64_t deadline)
+{
+    uint64_t now = wall_now();
+    if (now >= deadline)
+        return false;
+    uint64_t pause = (now - since) / 64;
+    if (pause < 20 * MICROSECOND) {
+        sched_yield();
+        return true;
+    }
+    struct timespec length = wall_timespec(pause < MILLISECOND ? pause : MILLISECOND);
+    nanosleep(&length, NULL);
+    return true;
+}
+
+#endif

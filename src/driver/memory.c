@@ -1,0 +1,131 @@
+#include "driver/memory.h"
+
+#include "driver/api.h"
+
+static CUmemAllocationProp properties(const struct memory_source *source)
+{
+    return (CUmemAllocationProp){
+        .type = CU_MEM_ALLOCATION_TYPE_PINNED,
+        .location = source->location,
+        .requestedHandleTypes =
+            source->shareable ? CU_MEM_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR : CU_MEM_HANDLE_TYPE_NONE,
+        .allocFlags.gpuDirectRDMACapable = source->rdma,
+    };
+}
+
+uint64_t memory_granularity(CUdevice ordinal)
+{
+    struct memory_source source = {.location = {CU_MEM_LOCATION_TYPE_DEVICE, ordinal}};
+    CUmemAllocationProp wanted = properties(&source);
+    size_t bytes;
+    CUresult result =
+        cu.cuMemGetAllocationGranularity(&bytes, &wanted, CU_MEM_ALLOC_GRANULARITY_MINIMUM);
+    return result ? 0 : bytes;
+}
+
+CUresult memory_create(struct memory_source *source, uint64_t bytes, memory_handle *handle)
+{
+    CUmemAllocationProp wanted = properties(source);
+    CUresult result = cu.cuMemCreate(handle, bytes, &wanted, 0);
+    if (!result || result == CUDA_ERROR_OUT_OF_MEMORY || !(source->shareable || source->rdma))
+        return result;
+    struct memory_source plain = {.location = source->location};
+    wanted = properties(&plain);
+    result = cu.cuMemCreate(handle, bytes, &wanted, 0);
+    if (!result)
+        *source = plain;
+    return result;
+}
+
+void memory_release(memory_handle handle)
+{
+    cu.cuMemRelease(handle);
+}
+
+CUresult memory_reserve(uint64_t bytes, uint64_t alignment, CUdeviceptr *address)
+{
+    return cu.cuMemAddressReserve(address, bytes, alignment, 0, 0);
+}
+
+void memory_unreserve(CUdeviceptr address, uint64_t bytes)
+{
+    cu.cuMemAddressFree(address, bytes);
+}
+
+CUresult memory_grant(CUdeviceptr address, uint64_t bytes, device_set devices)
+{
+    CUmemAccessDesc access[MAX_DEVICES];
+    size_t count = 0;
+    for (; devices; devices &= devices - 1) {
+        access[count++] = (CUmemAccessDesc){
+            .location = {CU_MEM_LOCATION_TYPE_DEVICE, __builtin_ctzll(devices)},
+            .flags = CU_MEM_ACCESS_FLAGS_PROT_READWRITE,
+        };
+    }
+    return cu.cuMemSetAccess(address, bytes, access, count);
+}
+
+CUresult memory_map(CUdeviceptr address, uint64_t bytes, memory_handle handle, device_set devices)
+{
+    CUresult result = cu.cuMemMap(address, bytes, 0, handle, 0);
+    if (result)
+        return result;
+    result = memory_grant(address, bytes, devices);
+    if (result)
+        memory_unmap(address, bytes);
+    return result;
+}
+
+CUresult memory_unmap(CUdeviceptr address, uint64_t bytes)
+{
+    return cu.cuMemUnmap(address, bytes);
+}
+
+CUresult memory_allocate(uint64_t bytes, CUdeviceptr *address)
+{
+    return cu.cuMemAlloc(address, bytes);
+}
+
+CUresult memory_free(CUdeviceptr address)
+{
+    return cu.cuMemFree(address);
+}
+
+CUresult memory_register(void *pages, uint64_t bytes, CUdeviceptr *address)
+{
+    CUresult result = cu.cuMemHostRegister(
+        pages, bytes, CU_MEMHOSTREGISTER_PORTABLE | CU_MEMHOSTREGISTER_DEVICEMAP);
+    if (result)
+        return result;
+    result = cu.cuMemHostGetDevicePointer(address, pages, 0);
+    if (result)
+        memory_unregister(pages);
+    return result;
+}
+
+void memory_unregister(void *pages)
+{
+    cu.cuMemHostUnregister(pages);
+}
+
+CUresult memory_copy(CUdeviceptr to, CUdeviceptr from, uint64_t bytes, CUstream stream)
+{
+    return cu.cuMemcpyAsync(to, from, bytes, stream);
+}
+
+CUresult memory_copy_3d(const CUDA_MEMCPY3D *copy, CUstream stream)
+{
+    return cu.cuMemcpy3DAsync(copy, stream);
+}
+
+CUresult memory_finish_copies(CUstream stream)
+{
+    return cu.cuStreamSynchronize(stream);
+}
+
+bool memory_is_pinned(CUdeviceptr address)
+{
+    unsigned managed = 0;
+    return !cu.cuPointerGetAttribute(&managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, address) &&
+           !managed;
+}

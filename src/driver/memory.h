@@ -1,0 +1,43 @@
+/* The driver's memory: handles, mappings, plain allocations and registered pages. */
+#ifndef VRAMPOOL_DRIVER_MEMORY_H
+#define VRAMPOOL_DRIVER_MEMORY_H
+
+#include "driver/driver.h"
+
+typedef CUmemGenericAllocationHandle memory_handle;
+
+/* Where handles come from. The first creation that the driver rejects clears the two wishes. */
+struct memory_source {
+    CUmemLocation location;
+    bool shareable;
+    bool rdma;
+};
+
+/* 0 if the driver will not say. */
+uint64_t memory_granularity(CUdevice ordinal);
+
+CUresult memory_create(struct memory_source *source, uint64_t bytes, memory_handle *handle);
+void memory_release(memory_handle handle);
+
+CUresult memory_reserve(uint64_t bytes, uint64_t alignment, CUdeviceptr *address);
+void memory_unreserve(CUdeviceptr address, uint64_t bytes);
+
+/* Maps a handle for these devices to read and write, or leaves the address unmapped. */
+CUresult memory_map(CUdeviceptr address, uint64_t bytes, memory_handle handle, device_set devices);
+CUresult memory_grant(CUdeviceptr address, uint64_t bytes, device_set devices);
+CUresult memory_unmap(CUdeviceptr address, uint64_t bytes);
+
+CUresult memory_allocate(uint64_t bytes, CUdeviceptr *address);
+CUresult memory_free(CUdeviceptr address);
+
+CUresult memory_register(void *pages, uint64_t bytes, CUdeviceptr *address);
+void memory_unregister(void *pages);
+
+CUresult memory_copy(CUdeviceptr to, CUdeviceptr from, uint64_t bytes, CUstream stream);
+CUresult memory_copy_3d(const CUDA_MEMCPY3D *copy, CUstream stream);
+CUresult memory_finish_copies(CUstream stream);
+
+/* Whether the address is device memory or pinned host memory, and not pageable or managed. */
+bool memory_is_pinned(CUdeviceptr address);
+
+#endif

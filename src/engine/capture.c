@@ -1,0 +1,85 @@
+#include "engine/capture.h"
+
+#include "base/tables.h"
+
+#include <stdatomic.h>
+#include <stdlib.h>
+
+struct capture {
+    CUstream stream;
+    pthread_t thread;
+    const struct context *context;
+    struct capture *next;
+};
+
+static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
+static struct capture *captures;
+static atomic_uint open_count;
+
+bool capture_is_open(void)
+{
+    return atomic_load(&open_count);
+}
+
+void capture_lock(void)
+{
+    pthread_rwlock_wrlock(&lock);
+}
+
+void capture_unlock(void)
+{
+    pthread_rwlock_unlock(&lock);
+}
+
+void capture_began(CUstream stream)
+{
+    /* One that cannot be recorded stays counted, which is the safe side. */
+    atomic_fetch_add(&open_count, 1);
+    struct capture *capture = malloc(sizeof *capture);
+    if (!capture)
+        return;
+    *capture = (struct capture){stream, pthread_self(), context_current(), NULL};
+    LL_PREPEND(captures, capture);
+}
+
+static void forget(struct capture *capture)
+{
+    LL_DELETE(captures, capture);
+    free(capture);
+    atomic_fetch_sub(&open_count, 1);
+}
+
+/* The per-thread stream's handle names a different stream in each thread and context. */
+static bool is_on(const struct capture *capture, CUstream stream)
+{
+    return capture->stream == stream &&
+           (stream != CU_STREAM_PER_THREAD || (pthread_equal(capture->thread, pthread_self()) &&
+                                               capture->context == context_current()));
+}
+
+void capture_ended(CUstream stream)
+{
+    struct capture *capture = captures;
+    while (capture && !is_on(capture, stream))
+        capture = capture->next;
+    if (capture)
+        forget(capture);
+}
+
+void capture_context_ended(const struct context *context)
+{
+    struct capture *capture, *next;
+    LL_FOREACH_SAFE (captures, capture, next) {
+        if (capture->context == context)
+            forget(capture);
+    }
+}
+
+CUresult capture_begin_drain(struct drain *drain)
+{
+    *drain = (struct drain){0};
+    pthread_rwlock_rdlock(&lock);
+    CUresult result = capture_is_open() ? CUDA_ERROR_NOT_READY : drain_begin(drain);
+    pthread_rwlock_unlock(&lock);
+    return result;
+}

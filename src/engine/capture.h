@@ -1,0 +1,22 @@
+/* The graph captures that are open. Draining a context would ruin them, so nothing drains until
+ * they have ended. */
+#ifndef VRAMPOOL_ENGINE_CAPTURE_H
+#define VRAMPOOL_ENGINE_CAPTURE_H
+
+#include "driver/drain.h"
+
+bool capture_is_open(void);
+
+/* A call that begins or ends a capture is made inside the gate and between these two, so that the
+ * record and the driver never disagree while a drain begins. */
+void capture_lock(void);
+void capture_unlock(void);
+
+void capture_began(CUstream stream);
+void capture_ended(CUstream stream);
+void capture_context_ended(const struct context *context);
+
+/* drain_begin, or CUDA_ERROR_NOT_READY while a capture is open. */
+CUresult capture_begin_drain(struct drain *drain);
+
+#endif

@@ -1,0 +1,144 @@
+#include "engine/gate.h"
+
+#include "base/deadline.h"
+#include "driver/drain.h"
+#include "engine/capture.h"
+#include "telemetry/counters.h"
+
+#include <sys/param.h>
+
+#define FIRST_PATIENCE (500 * MILLISECOND)
+#define MOST_DOUBLINGS 6
+#define STOP_CHECK (20 * MILLISECOND)
+
+THREAD_LOCAL struct member *gate_seat;
+atomic_bool gate_closed;
+
+static struct roster seats;
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t opened = PTHREAD_COND_INITIALIZER;
+static atomic_bool stopped;
+static bool (*audit)(void);
+
+static unsigned timeouts; /* recent ones, which set the deadline */
+static uint64_t not_before;
+static uint64_t closed_since;
+
+void gate_wait(struct seat *seat)
+{
+    pthread_mutex_lock(&lock);
+    atomic_store(&seat->depth, 0);
+    while (atomic_load(&gate_closed))
+        pthread_cond_wait(&opened, &lock);
+    /* The gate closes only under the lock, so the next closer sees this. */
+    atomic_store(&seat->depth, 1);
+    pthread_mutex_unlock(&lock);
+}
+
+struct seat *gate_take_seat(void)
+{
+    static THREAD_LOCAL struct seat unlisted;
+    roster_join(&seats, sizeof(struct seat), &gate_seat);
+    if (gate_seat)
+        return (struct seat *)gate_seat;
+    /* No closer can see this seat, so none may come. */
+    atomic_store(&stopped, true);
+    gate_seat = &unlisted.member;
+    return &unlisted;
+}
+
+uint64_t gate_total(enum tally tally)
+{
+    uint64_t total = 0;
+    ROSTER_FOREACH (&seats, member)
+        total += atomic_load(&((struct seat *)member)->tallies[tally]);
+    return total;
+}
+
+void gate_stop_moves(void)
+{
+    atomic_store(&stopped, true);
+    gate_leave(gate_enter());
+}
+
+void gate_set_audit(bool (*all_work_passes)(void))
+{
+    audit = all_work_passes;
+}
+
+bool gate_may_close(void)
+{
+    return !atomic_load(&stopped) && !capture_is_open() && wall_now() >= not_before;
+}
+
+static void set_closed(bool closed)
+{
+    pthread_mutex_lock(&lock);
+    atomic_store(&gate_closed, closed);
+    pthread_mutex_unlock(&lock);
+    if (!closed)
+        pthread_cond_broadcast(&opened);
+}
+
+void gate_open(void)
+{
+    set_closed(false);
+    counter_add(COUNTER_gate_closed_ns, wall_now() - closed_since);
+}
+
+static bool seats_empty(uint64_t deadline)
+{
+    ROSTER_FOREACH (&seats, member) {
+        while (atomic_load(&((struct seat *)member)->depth)) {
+            if (atomic_load(&stopped) || !deadline_pause(closed_since, deadline))
+                return false;
+        }
+    }
+    return true;
+}
+
+/* Every GPU, not only those with access: a copy on any of them may name the chunk. */
+static bool drained(uint64_t deadline)
+{
+    struct drain drain;
+    CUresult result = drain_begin(&drain);
+    if (!result) {
+        do
+            result = drain_wait(&drain, ALL_DEVICES, MIN(deadline, wall_now() + STOP_CHECK));
+        while (result == CUDA_ERROR_NOT_READY && wall_now() < deadline && !atomic_load(&stopped));
+    }
+    drain_end(&drain);
+    return result == CUDA_SUCCESS;
+}
+
+/* The work may only be long, so the next deadline is later. Or it may be waiting for something that
+ * we hold, and then each try stalls the job: so the rests between tries grow faster still. */
+static void back_off(void)
+{
+    counter_add(COUNTER_gate_timeouts, 1);
+    timeouts = MIN(timeouts + 1, MOST_DOUBLINGS);
+    if (timeouts > 1)
+        not_before = wall_now() + (FIRST_PATIENCE << (2 * timeouts - 2));
+}
+
+bool gate_close(void)
+{
+    closed_since = wall_now();
+    uint64_t patience = FIRST_PATIENCE << timeouts;
+    uint64_t deadline = closed_since + patience;
+    counter_add(COUNTER_gate_closings, 1);
+    set_closed(true);
+    bool quiet = seats_empty(deadline) && !capture_is_open() && drained(deadline);
+    if (quiet && audit && !audit())
+        atomic_store(&stopped, true);
+    uint64_t now = wall_now();
+    if (quiet && !atomic_load(&stopped)) {
+        if (timeouts && now - closed_since < patience / 4)
+            timeouts--;
+        return true;
+    }
+    gate_open();
+    if (now >= deadline)
+        back_off();
+    return false;
+}

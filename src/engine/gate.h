@@ -1,0 +1,75 @@
+/* The gate that every submission passes. A remap is not atomic, so a move closes the gate and waits
+ * until the GPUs have nothing left to do.
+ *
+ * Each thread announces itself in a seat of its own and then looks at the gate; the closer shuts
+ * the gate and then looks at the seats. Both sides are sequentially consistent, so one sees the
+ * other. */
+#ifndef VRAMPOOL_ENGINE_GATE_H
+#define VRAMPOOL_ENGINE_GATE_H
+
+#include "base/roster.h"
+
+#include <stdbool.h>
+#include <stdint.h>
+
+/* Counted in the seat, where launching threads share no cache line. */
+enum tally {
+    TALLY_KERNELS,
+    TALLY_GRAPHS,
+    TALLY_COUNT
+};
+
+struct seat {
+    struct member member;
+    atomic_uint depth;
+    _Atomic uint64_t tallies[TALLY_COUNT];
+};
+
+extern THREAD_LOCAL struct member *gate_seat;
+extern atomic_bool gate_closed;
+
+struct seat *gate_take_seat(void);
+void gate_wait(struct seat *seat);
+
+/* Passes nest. */
+static inline struct seat *gate_enter(void)
+{
+    struct seat *seat = gate_seat ? (struct seat *)gate_seat : gate_take_seat();
+    unsigned depth = atomic_load_explicit(&seat->depth, memory_order_relaxed);
+    atomic_store(&seat->depth, depth + 1);
+    if (atomic_load(&gate_closed) && !depth)
+        gate_wait(seat);
+    return seat;
+}
+
+static inline void gate_leave(struct seat *seat)
+{
+    unsigned depth = atomic_load_explicit(&seat->depth, memory_order_relaxed);
+    atomic_store_explicit(&seat->depth, depth - 1, memory_order_release);
+}
+
+static inline void gate_count(struct seat *seat, enum tally tally)
+{
+    uint64_t count = atomic_load_explicit(&seat->tallies[tally], memory_order_relaxed);
+    atomic_store_explicit(&seat->tallies[tally], count + 1, memory_order_relaxed);
+}
+
+uint64_t gate_total(enum tally tally);
+
+/* Waits out any move, and allows no more. For work that may reach the GPU without passing. */
+void gate_stop_moves(void);
+
+/* Asked behind the closed gate. False stops moves for good. */
+void gate_set_audit(bool (*all_work_passes)(void));
+
+/* The rest is for the sampler's thread alone. */
+
+/* Whether closing is worth trying now. */
+bool gate_may_close(void);
+
+/* True once nothing is running on any GPU and nothing can be submitted. Otherwise, as at the
+ * deadline, the gate is open again. */
+bool gate_close(void);
+void gate_open(void);
+
+#endif

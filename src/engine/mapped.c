@@ -1,0 +1,132 @@
+/* The mapped engine: a range is a reservation, backed chunk by chunk from any tier. */
+#include "base/message.h"
+#include "base/tables.h"
+#include "engine/engine.h"
+#include "engine/remap.h"
+#include "tiers/hbm.h"
+#include "tiers/registered.h"
+
+#include <stdlib.h>
+
+static void release_chunks(struct range *range, size_t count)
+{
+    for (size_t i = 0; i < count; i++) {
+        uint64_t bytes = chunk_size(range, i);
+        /* A handle that is still mapped must not be recycled. */
+        if (memory_unmap(range->base + chunk_offset(range, i), bytes) == CUDA_SUCCESS)
+            tier_release(range->device, range->chunks[i].tier, bytes, range->chunks[i].handle);
+    }
+    memory_unreserve(range->base, range->bytes);
+}
+
+static CUresult back_chunk(struct range *range, size_t index, enum tier tier)
+{
+    struct device *device = range->device;
+    uint64_t bytes = chunk_size(range, index);
+    memory_handle handle;
+    CUresult result = tier_acquire(device, tier, bytes, &handle);
+    if (result)
+        return result;
+    result = memory_map(range->base + chunk_offset(range, index), bytes, handle, device->readers);
+    if (result) {
+        tier_release(device, tier, bytes, handle);
+        return result;
+    }
+    range->chunks[index] = (struct chunk){handle, tier};
+    range->placed[tier] += bytes;
+    return CUDA_SUCCESS;
+}
+
+static CUresult back_with_handles(struct range *range, uint64_t hbm_bytes, bool may_spill)
+{
+    CUresult result = memory_reserve(range->bytes, range->device->card.granularity, &range->base);
+    for (size_t i = 0; i < range->chunk_count && !result; i++) {
+        bool fits = range->placed[TIER_HBM] + chunk_size(range, i) <= hbm_bytes;
+        result = fits ? back_chunk(range, i, TIER_HBM) : CUDA_ERROR_OUT_OF_MEMORY;
+        if (result == CUDA_ERROR_OUT_OF_MEMORY && may_spill)
+            result = back_chunk(range, i, TIER_HOST);
+        if (result)
+            release_chunks(range, i);
+    }
+    return result;
+}
+
+static CUresult back_with_pages(struct range *range)
+{
+    CUresult result = registered_acquire(range->device, range->bytes, &range->pages, &range->base);
+    if (result)
+        return result;
+    MESSAGE_ONCE("the driver will not map host memory in chunks here (in Docker, add "
+                 "--cap-add SYS_NICE), so allocations that do not fit stay whole on the host");
+    range->fixed = true;
+    range->placed[TIER_HBM] = 0;
+    range->placed[TIER_HOST] = range->bytes;
+    for (size_t i = 0; i < range->chunk_count; i++)
+        range->chunks[i].tier = TIER_HOST;
+    return CUDA_SUCCESS;
+}
+
+/* How much of a new range should go to HBM. Until the first spill the driver alone says what fits,
+ * since it can reclaim memory that it does not report as free. */
+static uint64_t hbm_share(struct device *device, uint64_t bytes, enum spill spill)
+{
+    if (spill == SPILL_WHOLE)
+        return 0;
+    uint64_t room =
+        device->has_spilled ? hbm_tier.room(device) : MIN(hbm_allowance(device), device->capacity);
+    return MIN(bytes, room);
+}
+
+static CUresult mapped_create(struct device *device, uint64_t bytes, enum spill spill,
+                              struct range **created)
+{
+    uint64_t hbm_bytes = hbm_share(device, bytes, spill);
+    if (bytes - hbm_bytes > (spill ? tiers[TIER_HOST]->room(device) : 0))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    size_t count = howmany(bytes, device->chunk_bytes);
+    struct range *range = calloc(1, sizeof *range + count * sizeof(struct chunk));
+    if (!range)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *range = (struct range){.device = device, .bytes = bytes, .chunk_count = count};
+    CUresult result = back_with_handles(range, hbm_bytes, spill);
+    if (result == CUDA_ERROR_NOT_SUPPORTED && spill)
+        result = back_with_pages(range);
+    if (result) {
+        free(range);
+        return result;
+    }
+    DL_APPEND(device->ranges, range);
+    *created = range;
+    return CUDA_SUCCESS;
+}
+
+static void mapped_destroy(struct range *range)
+{
+    if (range->pages)
+        registered_release(range->device, range->bytes, range->pages);
+    else
+        release_chunks(range, range->chunk_count);
+    DL_DELETE(range->device->ranges, range);
+    free(range->heat);
+    free(range);
+}
+
+static CUresult mapped_share(struct device *device, CUdevice reader)
+{
+    if (device->readers & DEVICE_BIT(reader))
+        return CUDA_SUCCESS;
+    struct range *range;
+    DL_FOREACH (device->ranges, range) {
+        for (size_t i = 0; i < range->chunk_count && !range->pages; i++) {
+            CUresult result = memory_grant(range->base + chunk_offset(range, i),
+                                           chunk_size(range, i), DEVICE_BIT(reader));
+            if (result)
+                return result;
+        }
+    }
+    device->readers |= DEVICE_BIT(reader);
+    return CUDA_SUCCESS;
+}
+
+static const struct engine mapped = {mapped_create, mapped_destroy, remap_chunks, mapped_share};
+const struct engine *const engine = &mapped;

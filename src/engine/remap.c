@@ -1,0 +1,246 @@
+#include "engine/remap.h"
+
+#include "base/deadline.h"
+#include "base/message.h"
+#include "engine/gate.h"
+#include "tiers/hbm.h"
+
+#include <stdlib.h>
+
+/* Copies in flight at once: enough to keep both directions busy while another chunk is remapped. */
+#define DEPTH 4
+#define RESTORE_TRIES 100
+
+struct flight {
+    struct move *move;
+    uint64_t bytes;
+    memory_handle handle;
+    CUdeviceptr staging; /* where the new memory is mapped while it is filled */
+    CUevent started, copied;
+};
+
+struct batch {
+    struct device *device;
+    struct move *end;
+    struct move *next[LANE_COUNT];
+    uint64_t hbm_room;
+    struct flight flights[DEPTH];
+    size_t begun, landed;
+    bool failed;
+    struct move_costs costs;
+};
+
+static enum lane lane_of(const struct move *move)
+{
+    return move->to == TIER_HBM ? LANE_IN : LANE_OUT;
+}
+
+static uint64_t size_of(const struct move *move)
+{
+    return chunk_size(move->range, move->chunk);
+}
+
+static CUdeviceptr address_of(const struct move *move)
+{
+    return move->range->base + chunk_offset(move->range, move->chunk);
+}
+
+static struct move *next_in(struct batch *batch, enum lane lane)
+{
+    struct move **next = &batch->next[lane];
+    while (*next < batch->end && lane_of(*next) != lane)
+        ++*next;
+    return *next < batch->end ? *next : NULL;
+}
+
+/* Nothing else is running, so our own work cannot be held up. */
+static CUresult await(CUevent event)
+{
+    uint64_t since = wall_now();
+    CUresult result;
+    while ((result = event_query(event)) == CUDA_ERROR_NOT_READY)
+        deadline_pause(since, DEADLINE_NEVER);
+    return result;
+}
+
+static CUresult stage(struct device *device, struct flight *flight)
+{
+    CUresult result = memory_reserve(flight->bytes, device->card.granularity, &flight->staging);
+    if (result)
+        return result;
+    result =
+        memory_map(flight->staging, flight->bytes, flight->handle, DEVICE_BIT(device->ordinal));
+    if (result)
+        memory_unreserve(flight->staging, flight->bytes);
+    return result;
+}
+
+static bool unstage(const struct flight *flight)
+{
+    if (memory_unmap(flight->staging, flight->bytes))
+        return false;
+    memory_unreserve(flight->staging, flight->bytes);
+    return true;
+}
+
+/* False if the new memory cannot be had now. */
+static bool begin(struct batch *batch, struct move *move)
+{
+    struct device *device = batch->device;
+    struct flight *flight = &batch->flights[batch->begun % DEPTH];
+    flight->move = move;
+    flight->bytes = size_of(move);
+    if ((move->to == TIER_HBM && flight->bytes > batch->hbm_room) ||
+        tier_acquire(device, move->to, flight->bytes, &flight->handle))
+        return false;
+    if (stage(device, flight)) {
+        tier_release(device, move->to, flight->bytes, flight->handle);
+        return false;
+    }
+    if (move->to == TIER_HBM)
+        batch->hbm_room -= flight->bytes;
+    CUstream stream = device->context->lanes[lane_of(move)];
+    batch->failed = event_record(flight->started, stream) ||
+                    memory_copy(flight->staging, address_of(move), flight->bytes, stream) ||
+                    event_record(flight->copied, stream);
+    batch->next[lane_of(move)]++;
+    batch->begun++;
+    return true;
+}
+
+/* The old handle still holds the data, and the gate cannot open on a hole. */
+static void restore(const struct move *move)
+{
+    const struct range *range = move->range;
+    uint64_t since = wall_now();
+    for (int try = 0; try < RESTORE_TRIES; try++) {
+        if (!memory_map(address_of(move), size_of(move), range->chunks[move->chunk].handle,
+                        range->device->readers))
+            return;
+        deadline_pause(since, DEADLINE_NEVER);
+    }
+    message("the driver would not map %#llx again after a move failed: work that touches it will "
+            "fault",
+            address_of(move));
+}
+
+static bool remap(const struct flight *flight)
+{
+    const struct move *move = flight->move;
+    if (memory_unmap(address_of(move), flight->bytes))
+        return false;
+    if (!memory_map(address_of(move), flight->bytes, flight->handle, move->range->device->readers))
+        return true;
+    restore(move);
+    return false;
+}
+
+static void commit(struct batch *batch, const struct flight *flight)
+{
+    struct move *move = flight->move;
+    struct range *range = move->range;
+    struct chunk *chunk = &range->chunks[move->chunk];
+    tier_release(batch->device, chunk->tier, flight->bytes, chunk->handle);
+    if (chunk->tier == TIER_HBM)
+        batch->hbm_room = hbm_tier.room(batch->device);
+    range->placed[chunk->tier] -= flight->bytes;
+    range->placed[move->to] += flight->bytes;
+    *chunk = (struct chunk){flight->handle, move->to};
+    move->done = true;
+
+    double seconds;
+    if (!event_seconds(flight->started, flight->copied, &seconds) && seconds > 0)
+        batch->costs.link_rate = MAX(batch->costs.link_rate, (double)flight->bytes / seconds);
+}
+
+static void land(struct batch *batch)
+{
+    struct flight *flight = &batch->flights[batch->landed++ % DEPTH];
+    /* After a failure the events prove nothing, and the copy may still be running. */
+    if (batch->failed || await(flight->copied)) {
+        batch->failed = true;
+        context_finish_lanes(batch->device->context);
+    }
+    bool unstaged = unstage(flight);
+    if (!batch->failed && remap(flight))
+        commit(batch, flight);
+    else if (unstaged)
+        tier_release(batch->device, flight->move->to, flight->bytes, flight->handle);
+}
+
+/* Moves in go first, since each frees host memory for a move out. */
+static bool begin_next(struct batch *batch)
+{
+    if (batch->failed || batch->begun - batch->landed == DEPTH)
+        return false;
+    for (enum lane lane = LANE_IN; lane < LANE_COUNT; lane++) {
+        struct move *move = next_in(batch, lane);
+        if (move && begin(batch, move))
+            return true;
+    }
+    return false;
+}
+
+static void run(struct batch *batch, CUevent first, CUevent last)
+{
+    CUstream stream = batch->device->context->lanes[LANE_IN];
+    bool timed = !event_record(first, stream);
+    for (;;) {
+        while (begin_next(batch))
+            continue;
+        if (batch->landed == batch->begun)
+            break;
+        land(batch);
+    }
+    if (timed && !event_record(last, stream) && !await(last))
+        event_seconds(first, last, &batch->costs.seconds);
+}
+
+/* Pins the host memory that the batch needs beyond what its own moves free, while the job still
+ * runs, and leaves it with the tier's spares. Returns whether any move can begin. */
+static bool prepare(struct batch *batch, struct move *moves, size_t count)
+{
+    struct device *device = batch->device;
+    int64_t needed = (int64_t)(DEPTH * device->chunk_bytes);
+    for (size_t i = 0; i < count; i++)
+        needed += (moves[i].to == TIER_HBM ? -1 : 1) * (int64_t)size_of(&moves[i]);
+    memory_handle *handles = calloc(count, sizeof *handles);
+    size_t tried = 0;
+    bool any = false;
+    for (; handles && tried < count && (needed > 0 || !any); tried++) {
+        const struct move *move = &moves[tried];
+        if (move->to == TIER_HBM)
+            continue;
+        if (tier_acquire(device, move->to, size_of(move), &handles[tried]))
+            break;
+        needed -= (int64_t)size_of(move);
+        any = true;
+    }
+    for (size_t i = 0; i < tried; i++) {
+        if (moves[i].to != TIER_HBM)
+            tier_release(device, moves[i].to, size_of(&moves[i]), handles[i]);
+    }
+    free(handles);
+    batch->hbm_room = hbm_tier.room(device);
+    const struct move *first_in = next_in(batch, LANE_IN);
+    return any || (first_in && size_of(first_in) <= batch->hbm_room);
+}
+
+struct move_costs remap_chunks(struct device *device, struct move *moves, size_t count)
+{
+    struct batch batch = {.device = device, .end = moves + count, .next = {moves, moves}};
+    CUevent events[2 * DEPTH + 2] = {0};
+    const size_t event_count = sizeof events / sizeof events[0];
+    CUresult result = context_stock(device->context, 0);
+    for (size_t i = 0; i < event_count && !result; i++)
+        result = event_take_or_create(device->context, &events[i]);
+    for (size_t i = 0; i < DEPTH; i++)
+        batch.flights[i] = (struct flight){.started = events[2 * i], .copied = events[2 * i + 1]};
+    if (!result && prepare(&batch, moves, count) && gate_close()) {
+        run(&batch, events[event_count - 2], events[event_count - 1]);
+        gate_open();
+    }
+    for (size_t i = 0; i < event_count; i++)
+        event_return(device->context, events[i]);
+    return batch.costs;
+}

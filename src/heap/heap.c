@@ -1,0 +1,166 @@
+#include "heap/heap.h"
+
+#include "base/message.h"
+#include "base/options.h"
+#include "heap/report.h"
+#include "heap/slab.h"
+#include "tiers/hbm.h"
+
+#include <stdlib.h>
+
+/* Beyond any address space, and safe to round up. */
+#define ABSURD_BYTES ((uint64_t)1 << 56)
+
+/* A drain needs one. It is made early because creating it can block behind a full launch queue. */
+#define EVENTS_FOR_A_DRAIN 1
+
+static bool is_pooled(const struct device *device)
+{
+    return options_get()->engine != ENGINE_OFF && device->card.granularity;
+}
+
+static bool is_small(const struct allocation *allocation)
+{
+    uint64_t granularity = allocation->device->card.granularity;
+    return !granularity || allocation->bytes < granularity;
+}
+
+static uint64_t rounded_bytes(const struct allocation *allocation)
+{
+    return roundup(allocation->bytes, allocation->device->card.granularity);
+}
+
+uint64_t heap_native_bytes(const struct allocation *allocation)
+{
+    return is_small(allocation) ? roundup(allocation->bytes, SMALL_ALIGNMENT)
+                                : rounded_bytes(allocation);
+}
+
+static CUresult place_native(struct allocation *allocation)
+{
+    struct device *device = allocation->device;
+    if (heap_native_bytes(allocation) > hbm_allowance(device))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result = memory_allocate(allocation->bytes, &allocation->address);
+    if (!result)
+        device->held[TIER_HBM] += heap_native_bytes(allocation);
+    return result;
+}
+
+static CUresult place_pooled(struct allocation *allocation, enum spill spill)
+{
+    context_stock(allocation->context, EVENTS_FOR_A_DRAIN);
+    if (is_small(allocation))
+        return slab_take(allocation, spill);
+    CUresult result =
+        engine->create(allocation->device, rounded_bytes(allocation), spill, &allocation->range);
+    if (!result)
+        allocation->address = allocation->range->base;
+    return result;
+}
+
+static CUresult place_spilled(struct allocation *allocation)
+{
+    struct device *device = allocation->device;
+    /* Set first, so that this allocation already leaves the driver its headroom. */
+    bool had_spilled = atomic_exchange(&device->has_spilled, true);
+    CUresult result = place_pooled(
+        allocation, options_get()->policy == POLICY_FIRST_FIT ? SPILL_WHOLE : SPILL_EXCESS);
+    if (result)
+        device->has_spilled = had_spilled;
+    return result;
+}
+
+static CUresult place(struct allocation *allocation, bool may_spill)
+{
+    if (allocation->bytes > ABSURD_BYTES)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    if (!is_pooled(allocation->device))
+        return place_native(allocation);
+    CUresult result =
+        is_small(allocation) ? place_native(allocation) : place_pooled(allocation, SPILL_NOTHING);
+    return result == CUDA_ERROR_OUT_OF_MEMORY && may_spill ? place_spilled(allocation) : result;
+}
+
+CUresult heap_allocate(struct context *context, uint64_t bytes, bool may_spill,
+                       CUdeviceptr *address)
+{
+    static _Atomic uint64_t last_id;
+    struct device *device = device_get(context->ordinal);
+    struct allocation *allocation = device ? malloc(sizeof *allocation) : NULL;
+    if (!allocation)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    *allocation = (struct allocation){.bytes = bytes, .device = device, .context = context};
+    device_enter(device, context);
+    CUresult result = place(allocation, may_spill);
+    if (result) {
+        if (result == CUDA_ERROR_OUT_OF_MEMORY && may_spill)
+            report_failed(device, bytes);
+        free(allocation);
+    } else {
+        device->hbm_peak = MAX(device->hbm_peak, device->held[TIER_HBM]);
+        allocation->id = ++last_id;
+        *address = allocation->address;
+        index_insert(allocation);
+        report_allocated(allocation);
+    }
+    device_leave(device);
+    return result;
+}
+
+CUresult heap_memory_info(struct context *context, uint64_t *free_bytes, uint64_t *total)
+{
+    struct device *device = device_get(context->ordinal);
+    if (!device)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    uint64_t on_card;
+    device_enter(device, context);
+    CUresult result = driver_free_bytes(&on_card);
+    if (!result) {
+        *free_bytes = less_or_zero(MIN(on_card, hbm_allowance(device)), device_spilled(device));
+        *total = device->capacity;
+    }
+    device_leave(device);
+    return result;
+}
+
+struct allocation *heap_enter(CUdeviceptr address)
+{
+    struct allocation seen;
+    if (!index_copy(address, &seen))
+        return NULL;
+    device_enter(seen.device, NULL);
+    index_hold();
+    struct allocation *allocation = index_find(address);
+    if (allocation && allocation->id != seen.id)
+        allocation = NULL;
+    index_release();
+    if (!allocation)
+        device_leave(seen.device);
+    return allocation;
+}
+
+CUresult heap_fix(CUdeviceptr address, const char *why)
+{
+    struct allocation *allocation = heap_enter(address);
+    if (!allocation)
+        return CUDA_SUCCESS;
+    struct range *range = allocation->range;
+    bool resident = !range || range->placed[TIER_HBM] == range->bytes;
+    if (range && resident)
+        range->fixed = true;
+    device_leave(allocation->device);
+    if (!resident)
+        MESSAGE_ONCE("%s needs memory that is on the card, and the allocation at %#llx is not", why,
+                     address);
+    return resident ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+}
+
+void heap_set_sync_memops(CUdeviceptr address, bool value)
+{
+    struct allocation *allocation = heap_enter(address);
+    if (allocation) {
+        allocation->sync_memops = value;
+        device_leave(allocation->device);
+    }
+}

@@ -1,0 +1,72 @@
+#include "heap/index.h"
+
+_Atomic uint64_t index_low = UINT64_MAX, index_high;
+
+static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
+static RB_HEAD(allocations, allocation) tree = RB_INITIALIZER(&tree);
+static _Atomic size_t count;
+
+static int by_address(const struct allocation *a, const struct allocation *b)
+{
+    return ORDER(a->address, b->address);
+}
+
+TREE_GENERATE(allocations, allocation, link, by_address)
+
+void index_insert(struct allocation *allocation)
+{
+    pthread_rwlock_wrlock(&lock);
+    RB_INSERT(allocations, &tree, allocation);
+    count++;
+    if (allocation->range) {
+        index_low = MIN(index_low, allocation->address);
+        index_high = MAX(index_high, allocation->address + allocation->bytes);
+    }
+    pthread_rwlock_unlock(&lock);
+}
+
+void index_remove(struct allocation *allocation)
+{
+    pthread_rwlock_wrlock(&lock);
+    RB_REMOVE(allocations, &tree, allocation);
+    count--;
+    pthread_rwlock_unlock(&lock);
+}
+
+void index_hold(void)
+{
+    pthread_rwlock_rdlock(&lock);
+}
+
+void index_release(void)
+{
+    pthread_rwlock_unlock(&lock);
+}
+
+struct allocation *index_find(CUdeviceptr address)
+{
+    struct allocation *at = RB_ROOT(&tree);
+    while (at && address - at->address >= at->bytes)
+        at = address < at->address ? RB_LEFT(at, link) : RB_RIGHT(at, link);
+    return at;
+}
+
+struct allocation *index_from(CUdeviceptr address)
+{
+    return RB_NFIND(allocations, &tree, &(struct allocation){.address = address});
+}
+
+bool index_copy(CUdeviceptr address, struct allocation *copy)
+{
+    index_hold();
+    const struct allocation *found = index_find(address);
+    if (found)
+        *copy = *found;
+    index_release();
+    return found;
+}
+
+size_t index_count(void)
+{
+    return count;
+}

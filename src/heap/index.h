@@ -1,0 +1,57 @@
+/* The program's live allocations, by address. */
+#ifndef VRAMPOOL_HEAP_INDEX_H
+#define VRAMPOOL_HEAP_INDEX_H
+
+#include "base/tables.h"
+#include "engine/engine.h"
+
+struct allocation {
+    RB_ENTRY(allocation) link;
+    CUdeviceptr address;
+    uint64_t bytes; /* as asked for */
+    uint64_t id;
+    struct device *device;
+    struct context *context;
+    struct range *range; /* null if the driver's own allocator made it */
+    struct slab *slab;   /* if it shares its range */
+    _Atomic bool sync_memops;
+
+    /* Once freed, and until no work can reach it. */
+    uint64_t ticket;
+    struct allocation *prev, *next;
+};
+
+/* Every pooled address lies in [index_low, index_high). */
+extern _Atomic uint64_t index_low, index_high;
+
+/* Allocations join and leave only under their device's lock. */
+void index_insert(struct allocation *allocation);
+void index_remove(struct allocation *allocation);
+
+/* What the lookups return stays valid, with its range, until the hold or that lock is given up. */
+void index_hold(void);
+void index_release(void);
+
+/* The allocation that contains the address, or null. */
+struct allocation *index_find(CUdeviceptr address);
+
+static inline struct allocation *index_find_pooled(CUdeviceptr address)
+{
+    struct allocation *allocation = index_find(address);
+    return allocation && allocation->range ? allocation : NULL;
+}
+
+/* The first that starts at or after the address, or null. */
+struct allocation *index_from(CUdeviceptr address);
+
+/* A copy of the allocation that contains the address. Needs no hold. */
+bool index_copy(CUdeviceptr address, struct allocation *copy);
+
+static inline bool index_copy_pooled(CUdeviceptr address, struct allocation *copy)
+{
+    return index_copy(address, copy) && copy->range;
+}
+
+size_t index_count(void);
+
+#endif

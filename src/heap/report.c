@@ -1,0 +1,102 @@
+#include "heap/report.h"
+
+#include "base/message.h"
+#include "telemetry/counters.h"
+#include "telemetry/log.h"
+#include "tiers/budget.h"
+#include "tiers/tier.h"
+
+/* The range's padding belongs to no allocation, and lies in its last chunk. */
+static uint64_t bytes_in(const struct allocation *allocation, enum tier tier)
+{
+    const struct range *range = allocation->range;
+    if (!range)
+        return tier == TIER_HBM ? allocation->bytes : 0;
+    bool has_padding = range->chunks[range->chunk_count - 1].tier == tier;
+    return range->placed[tier] - (has_padding ? range->bytes - allocation->bytes : 0);
+}
+
+static void write_line(const char *event, const struct allocation *allocation, const char *reason,
+                       size_t tier_count)
+{
+    if (!log_is_open())
+        return;
+    struct log_tier placement[TIER_COUNT];
+    for (size_t tier = 0; tier < tier_count; tier++)
+        placement[tier] = (struct log_tier){tiers[tier]->name, bytes_in(allocation, tier)};
+    log_allocation(event, &(struct log_allocation){
+                              .id = allocation->id,
+                              .address = allocation->address,
+                              .bytes = allocation->bytes,
+                              .device = allocation->device->ordinal,
+                              .reason = reason,
+                              .placement = placement,
+                              .tiers = tier_count,
+                          });
+}
+
+static void note_peak(void)
+{
+    uint64_t spilled = 0;
+    DEVICE_FOREACH (device)
+        spilled += device_spilled(device);
+    counter_raise(COUNTER_peak_spilled_bytes, spilled);
+}
+
+static const char *reason_for(const struct allocation *allocation, bool spilled)
+{
+    if (!allocation->range)
+        return "native";
+    if (allocation->range->pages)
+        return "hbm-full-registered";
+    return spilled ? "hbm-full" : "fits";
+}
+
+void report_allocated(const struct allocation *allocation)
+{
+    const struct device *device = allocation->device;
+    bool spilled = bytes_in(allocation, TIER_HBM) < allocation->bytes;
+    counter_add(COUNTER_allocations, 1);
+    write_line("alloc", allocation, reason_for(allocation, spilled), TIER_COUNT);
+    if (!spilled)
+        return;
+    counter_add(COUNTER_spills, 1);
+    note_peak();
+    MESSAGE_ONCE("GPU %d is full (%s): spilling to host memory, which is slower%s", device->ordinal,
+                 size_format(device->capacity).text,
+                 log_is_open() ? "" : "; VRAMPOOL_LOG=FILE records where everything goes");
+}
+
+void report_failed(struct device *device, uint64_t bytes)
+{
+    counter_add(COUNTER_failures, 1);
+    if (options_get()->engine == ENGINE_OFF)
+        return;
+    if (!device->card.granularity) {
+        MESSAGE_ONCE("out of memory: GPU %d shares the host's memory or cannot map it in chunks, "
+                     "so it is not pooled",
+                     device->ordinal);
+        return;
+    }
+    MESSAGE_ONCE(
+        "out of memory: %s asked for, with %s left on GPU %d and %s in the host budget (%s)",
+        size_format(bytes).text, size_format(tiers[TIER_HBM]->room(device)).text, device->ordinal,
+        size_format(tiers[TIER_HOST]->room(device)).text, budget_source());
+}
+
+void report_moved(const struct range *range, const char *reason)
+{
+    note_peak();
+    if (!log_is_open())
+        return;
+    index_hold();
+    for (const struct allocation *each = index_from(range->base);
+         each && each->address < range->base + range->bytes; each = index_from(each->address + 1))
+        write_line("move", each, reason, TIER_COUNT);
+    index_release();
+}
+
+void report_freed(const struct allocation *allocation, const char *reason)
+{
+    write_line("free", allocation, reason, 0);
+}

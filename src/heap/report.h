@@ -1,0 +1,13 @@
+/* What the user is told about allocations. Callers have entered the device, which keeps each
+ * allocation's lines in order. */
+#ifndef VRAMPOOL_HEAP_REPORT_H
+#define VRAMPOOL_HEAP_REPORT_H
+
+#include "heap/index.h"
+
+void report_allocated(const struct allocation *allocation);
+void report_failed(struct device *device, uint64_t bytes);
+void report_moved(const struct range *range, const char *reason);
+void report_freed(const struct allocation *allocation, const char *reason);
+
+#endif

@@ -1,0 +1,111 @@
+/* Allocating and freeing. */
+#include "base/deadline.h"
+#include "base/message.h"
+#include "base/options.h"
+#include "heap/heap.h"
+#include "heap/retire.h"
+#include "hooks/call.h"
+#include "hooks/refusal.h"
+#include "sampler/sampler.h"
+
+/* For memory that is freed but not yet released, before spilling instead. */
+#define PATIENCE_WHEN_SHORT (200 * MILLISECOND)
+
+static CUresult allocate_when_short(struct device *device, struct context *context, uint64_t bytes,
+                                    CUdeviceptr *address)
+{
+    if (retire_is_pending(device)) {
+        retire_collect(device, PATIENCE_WHEN_SHORT);
+        CUresult result = heap_allocate(context, bytes, false, address);
+        if (result != CUDA_ERROR_OUT_OF_MEMORY)
+            return result;
+    }
+    if (refusal_is_due(device, bytes))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    CUresult result = heap_allocate(context, bytes, true, address);
+    sampler_notice(device);
+    if (!result)
+        sampler_await_headroom(device);
+    return result;
+}
+
+static CUresult allocate(struct device *device, struct context *context, uint64_t bytes,
+                         CUdeviceptr *address)
+{
+    *address = 0;
+    CUresult result = heap_allocate(context, bytes, false, address);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY)
+        result = allocate_when_short(device, context, bytes, address);
+    if (!result)
+        refusal_settle(device);
+    return result;
+}
+
+/* What the driver would reject, it is left to reject. */
+CUresult hook_alloc(const struct call *call)
+{
+    CUdeviceptr *address = ARG(call, 0, CUdeviceptr *);
+    size_t bytes = ARG(call, 1, size_t);
+    struct context *context = address && bytes ? context_current() : NULL;
+    struct device *device = context ? device_get(context->ordinal) : NULL;
+    return device ? allocate(device, context, bytes, address) : call_forward(call);
+}
+
+CUresult hook_alloc_pitch(const struct call *call)
+{
+    CUdeviceptr *address = ARG(call, 0, CUdeviceptr *);
+    size_t *pitch = ARG(call, 1, size_t *);
+    size_t width = ARG(call, 2, size_t), height = ARG(call, 3, size_t), bytes;
+    unsigned element = ARG(call, 4, unsigned);
+    struct context *context = address && pitch ? context_current() : NULL;
+    struct device *device = context ? device_get(context->ordinal) : NULL;
+    size_t row = device ? roundup(width, MAX(device->card.pitch_alignment, 1)) : 0;
+    if (!row || row < width || !height || (element != 4 && element != 8 && element != 16) ||
+        __builtin_mul_overflow(row, height, &bytes))
+        return call_forward(call);
+    *pitch = row;
+    return allocate(device, context, bytes, address);
+}
+
+CUresult hook_alloc_unpooled(const struct call *call)
+{
+    CUresult result = call_through_gate(call);
+    if (result == CUDA_ERROR_OUT_OF_MEMORY && options_get()->engine != ENGINE_OFF)
+        MESSAGE_ONCE(
+            "%s ran out of memory, and this version pools only cuMemAlloc: in PyTorch, use "
+            "neither expandable_segments nor backend:cudaMallocAsync",
+            call->entry->name);
+    return result;
+}
+
+static CUresult free_allocation(const struct call *call, bool wait)
+{
+    struct allocation *allocation = retire_begin(ARG(call, 0, CUdeviceptr));
+    if (!allocation)
+        return call_forward(call);
+    struct device *device = allocation->device;
+    CUresult result;
+    if (allocation->range) {
+        result = retire_pooled(allocation, wait);
+    } else {
+        result = call_forward(call);
+        retire_native(allocation, !result);
+    }
+    sampler_notice(device);
+    return result;
+}
+
+CUresult hook_free(const struct call *call)
+{
+    return free_allocation(call, true);
+}
+
+/* This may be given memory from cuMemAlloc too, except in a capture. */
+CUresult hook_free_async(const struct call *call)
+{
+    struct allocation seen;
+    if (index_copy_pooled(ARG(call, 0, CUdeviceptr), &seen) &&
+        driver_is_capturing(call_stream(call, ARG(call, 1, CUstream))))
+        return CUDA_ERROR_INVALID_VALUE;
+    return free_allocation(call, false);
+}

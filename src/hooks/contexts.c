@@ -1,0 +1,88 @@
+/* The beginning and end of contexts and modules. */
+#include "base/deadline.h"
+#include "engine/capture.h"
+#include "heap/retire.h"
+#include "hooks/call.h"
+#include "sampler/layouts.h"
+#include "sampler/sampler.h"
+
+#define PATIENCE_FOR_OTHER_CONTEXTS (200 * MILLISECOND)
+
+/* A context that we cannot record is one that we cannot drain. */
+static CUresult add_context(const struct call *call, bool primary)
+{
+    CUresult result = call_forward(call);
+    if (!result && !context_add(*ARG(call, 0, CUcontext *), primary))
+        gate_stop_moves();
+    return result;
+}
+
+CUresult hook_context_create(const struct call *call)
+{
+    return add_context(call, false);
+}
+
+CUresult hook_primary_retain(const struct call *call)
+{
+    return add_context(call, true);
+}
+
+static bool always(const struct context *context)
+{
+    (void)context;
+    return true;
+}
+
+static bool if_inactive(const struct context *context)
+{
+    return !context_primary_is_active(context->ordinal);
+}
+
+/* The driver frees what cuMemAlloc gave a context, but leaves mappings, so those are ours to free.
+ */
+static CUresult end_context(const struct call *call, struct context *context,
+                            bool (*has_ended)(const struct context *context))
+{
+    struct device *device = context ? device_get(context->ordinal) : NULL;
+    if (!device)
+        return call_forward(call);
+    pthread_mutex_lock(&device->lock);
+    context_before_end();
+    CUresult result = call_forward(call);
+    bool ended = !result && has_ended(context);
+    context_after_end(context, ended);
+    if (ended)
+        retire_context(context);
+    pthread_mutex_unlock(&device->lock);
+    if (!ended)
+        return result;
+    capture_lock();
+    capture_context_ended(context);
+    capture_unlock();
+    layouts_forget();
+    retire_collect(device, PATIENCE_FOR_OTHER_CONTEXTS);
+    sampler_notice(device);
+    return result;
+}
+
+CUresult hook_context_destroy(const struct call *call)
+{
+    return end_context(call, context_find(ARG(call, 0, CUcontext)), always);
+}
+
+CUresult hook_primary_release(const struct call *call)
+{
+    return end_context(call, context_primary(ARG(call, 0, CUdevice)), if_inactive);
+}
+
+CUresult hook_primary_reset(const struct call *call)
+{
+    return end_context(call, context_primary(ARG(call, 0, CUdevice)), always);
+}
+
+CUresult hook_unload(const struct call *call)
+{
+    /* Before, since another thread may be given the same handles as soon as they are free. */
+    layouts_forget();
+    return call_forward(call);
+}

@@ -1,0 +1,16 @@
+/* What the loaded libraries import from the driver at link time, which no lookup of ours sees. */
+#ifndef VRAMPOOL_HOOKS_IMPORTS_H
+#define VRAMPOOL_HOOKS_IMPORTS_H
+
+#include <stdbool.h>
+
+/* False, with a message, if something loaded can reach the GPU's memory past the gate. For the
+ * sampler's thread. */
+bool imports_are_known(void);
+
+/* A library opened with RTLD_DEEPBIND binds to the driver and to libc ahead of us. Call the first
+ * before such a library is opened. From then on the second points new libraries' imports at us. */
+void imports_expect_deep_binding(void);
+void imports_rebind(void);
+
+#endif

@@ -1,0 +1,110 @@
+#include "hooks/refusal.h"
+
+#include "base/options.h"
+#include "base/roster.h"
+#include "driver/loader.h"
+#include "engine/capture.h"
+#include "hooks/detour.h"
+#include "telemetry/counters.h"
+
+#include <dlfcn.h>
+#include <execinfo.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define MOST_FRAMES 32
+
+static THREAD_LOCAL bool retrying;
+
+/* What was spilled just after the last retry, or less if it has been less since. */
+static _Atomic uint64_t spilled_when_flushed[MAX_DEVICES];
+
+/* Looks in a library that is loaded, and in those that it needs. */
+static void *symbol_in(const char *library, const char *name)
+{
+    void *handle = loader_dlopen()(library, RTLD_LAZY | RTLD_NOLOAD);
+    void *address = handle ? loader_dlsym()(handle, name) : NULL;
+    if (handle)
+        dlclose(handle);
+    dlerror();
+    return address;
+}
+
+/* Up to 2.12, no thread retries while any allocates into a private pool, as use_mem_pool and the
+ * warm-up of torch.compile's graphs do. Both first take a number from MemPool::uid_, which starts
+ * at
+ * 1. Before 2.5 there is no such counter, and so no telling. */
+static bool torch_may_use_private_pool(const char *c10)
+{
+    if (symbol_in(c10, "_ZN3c104cuda27get_cuda_async_error_suffixE9cudaError")) /* new in 2.13 */
+        return false;
+    const _Atomic uint64_t *next_id = symbol_in(c10, "_ZN3c104cuda7MemPool4uid_E");
+    if (!next_id)
+        next_id = symbol_in("libtorch_cuda.so", "_ZN2at4cuda7MemPool4uid_E");
+    return !next_id || *next_id > 1;
+}
+
+static bool torch_retries(const char *c10)
+{
+    return !getenv("PYTORCH_NO_CUDA_MEMORY_CACHING") && !getenv("PYTORCH_NO_HIP_MEMORY_CACHING") &&
+           !torch_may_use_private_pool(c10);
+}
+
+static bool is_named(const char *path, const char *start)
+{
+    return !strncmp(basename(path), start, strlen(start));
+}
+
+/* CuPy links the runtime into extensions of its own. */
+static bool is_runtime(const char *path)
+{
+    return is_named(path, "libcudart") || strstr(path, "/cupy_backends/") ||
+           strstr(path, "/cuda/bindings/");
+}
+
+/* Only the first frame beyond the runtime counts: an allocator that is plugged into PyTorch has
+ * PyTorch further up its stack, and may not survive a refusal. */
+static bool caller_retries(void)
+{
+    void *frames[MOST_FRAMES];
+    int count = backtrace(frames, MOST_FRAMES);
+    Dl_info ours, frame;
+    dladdr(detour_dlsym, &ours);
+    bool reached_us = false; /* a sanitizer's frame may come first */
+    for (int i = 0; i < count && dladdr((char *)frames[i] - 1, &frame); i++) {
+        reached_us |= frame.dli_fbase == ours.dli_fbase;
+        if (!reached_us || frame.dli_fbase == ours.dli_fbase || is_runtime(frame.dli_fname))
+            continue;
+        if (is_named(frame.dli_fname, "libc10_cuda.so"))
+            return torch_retries(frame.dli_fname);
+        return strstr(frame.dli_fname, "/cupy/cuda/memory.");
+    }
+    return false;
+}
+
+/* Each refusal costs a flush of the cache, so after a spill they are a tenth of the card apart. */
+static bool is_worth_a_flush(const struct device *device, uint64_t bytes)
+{
+    uint64_t spilled = device_spilled(device);
+    uint64_t growth = less_or_zero(spilled, spilled_when_flushed[device->ordinal]);
+    return !spilled || bytes >= less_or_zero(device->capacity / 10, growth);
+}
+
+bool refusal_is_due(const struct device *device, uint64_t bytes)
+{
+    const struct options *options = options_get();
+    if (retrying || options->refuse == REFUSE_NEVER || options->engine == ENGINE_OFF ||
+        capture_is_open() || !is_worth_a_flush(device, bytes) || !caller_retries())
+        return false;
+    retrying = true;
+    counter_add(COUNTER_refusals, 1);
+    return true;
+}
+
+void refusal_settle(const struct device *device)
+{
+    _Atomic uint64_t *mark = &spilled_when_flushed[device->ordinal];
+    if (retrying || device_spilled(device) < *mark)
+        *mark = device_spilled(device);
+    retrying = false;
+}

@@ -1,0 +1,97 @@
+#include "hooks/session.h"
+
+#include "base/message.h"
+#include "base/options.h"
+#include "hooks/imports.h"
+#include "sampler/sampler.h"
+#include "telemetry/counters.h"
+#include "telemetry/log.h"
+#include "tiers/budget.h"
+#include "tiers/nodes.h"
+#include "tiers/tier.h"
+
+#include <stdlib.h>
+
+_Atomic enum session_state session_state;
+
+/* The driver does not work in such a child, so there is nothing for us to do there either. */
+static void in_forked_child(void)
+{
+    session_state = SESSION_OFF;
+    gate_closed = false;
+    log_abandon();
+}
+
+static void before_driver_shutdown(void)
+{
+    if (session_is_on())
+        sampler_stop();
+}
+
+/* Later than atexit's handlers, so that the frees of static objects are in the log. */
+__attribute__((destructor)) static void finish_log(void)
+{
+    if (!session_is_on())
+        return;
+    counter_add(COUNTER_launches, gate_total(TALLY_KERNELS));
+    counter_add(COUNTER_graph_launches, gate_total(TALLY_GRAPHS));
+    log_finish();
+}
+
+static void start_once(void)
+{
+    pthread_atfork(NULL, NULL, in_forked_child);
+    if (atexit(before_driver_shutdown))
+        gate_stop_moves();
+    gate_set_audit(imports_are_known);
+    const struct device *first = device_get(0);
+    struct log_tier capacities[TIER_COUNT] = {
+        [TIER_HBM] = {tiers[TIER_HBM]->name, first ? first->capacity : 0},
+        [TIER_HOST] = {tiers[TIER_HOST]->name, budget_start()},
+    };
+    log_start(options_get(), capacities, TIER_COUNT);
+    session_state = SESSION_ON;
+}
+
+/* The driver is initialised, and the settings are good. */
+static void start(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    const struct options *options = options_get();
+    if (options->engine == ENGINE_OFF && options->hbm.kind == SIZE_UNSET && !options->log[0]) {
+        session_state = SESSION_OFF;
+        return;
+    }
+    /* These take the loader's lock, which a thread that waits for `once` may be holding. */
+    const char *missing = driver_bind();
+    if (missing) {
+        MESSAGE_ONCE("the driver has no %s, so memory is not pooled", missing);
+        session_state = SESSION_OFF;
+        return;
+    }
+    nodes_start();
+    pthread_once(&once, start_once);
+}
+
+CUresult hook_init(const struct call *call)
+{
+    if (!options_get())
+        return CUDA_ERROR_INVALID_VALUE;
+    CUresult result = call_forward(call);
+    if (!result && session_state == SESSION_NEW)
+        start();
+    return result;
+}
+
+CUresult session_dispatch(const struct call *call)
+{
+    if (call->entry->handler == hook_init || call->entry->handler == hook_get_proc_address)
+        return call->entry->handler(call);
+    /* Something may have initialised the driver by a route that we do not see. */
+    if (session_state == SESSION_NEW && driver_is_initialised()) {
+        if (!options_get())
+            return CUDA_ERROR_INVALID_VALUE;
+        start();
+    }
+    return session_is_on() ? call->entry->handler(call) : call_forward(call);
+}

@@ -1,0 +1,41 @@
+/* Letting other GPUs, processes and devices reach pooled memory. */
+#include "base/message.h"
+#include "heap/heap.h"
+#include "hooks/call.h"
+
+CUresult hook_enable_peer(const struct call *call)
+{
+    CUresult result = call_forward(call);
+    if (result && result != CUDA_ERROR_PEER_ACCESS_ALREADY_ENABLED)
+        return result;
+    /* The driver's call covers its own allocations, but no mappings. */
+    const struct context *reader = context_current();
+    const struct context *owner = context_add(ARG(call, 0, CUcontext), true);
+    struct device *device = reader && owner ? device_get(owner->ordinal) : NULL;
+    if (!device)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    device_enter(device, NULL);
+    CUresult shared = engine->share(device, reader->ordinal);
+    device_leave(device);
+    return shared ? shared : result;
+}
+
+CUresult hook_ipc_export(const struct call *call)
+{
+    struct allocation found;
+    if (!index_copy_pooled(ARG(call, 1, CUdeviceptr), &found))
+        return call_forward(call);
+    MESSAGE_ONCE("this version cannot share pooled memory through CUDA IPC: run this process with "
+                 "VRAMPOOL_ENGINE=off, or give vLLM --disable-custom-all-reduce");
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
+
+/* Calls that hand physical pages to other hardware. Each has its address among its first four
+ * arguments, and no other argument that could be mistaken for one. */
+CUresult hook_hold_pages(const struct call *call)
+{
+    CUresult result = CUDA_SUCCESS;
+    for (int i = 0; i < 4 && !result; i++)
+        result = heap_fix(ARG(call, i, CUdeviceptr), call->entry->name);
+    return result ? result : call_through_gate(call);
+}

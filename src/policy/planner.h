@@ -1,0 +1,52 @@
+/* Which chunks to move, from a snapshot of one card. Pure: no CUDA, clock or lock.
+ *
+ * A chunk displaces another only if it is clearly hotter and the difference pays for both moves. So
+ * in a loop that uses everything alike, the resident set stays as it is, which is optimal. */
+#ifndef VRAMPOOL_POLICY_PLANNER_H
+#define VRAMPOOL_POLICY_PLANNER_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+enum verdict {
+    VERDICT_STAY,
+    VERDICT_HEADROOM, /* out, to leave room for the driver */
+    VERDICT_COLD,     /* out, for something hotter */
+    VERDICT_HOT,      /* in, because it pays */
+    VERDICT_ROOM      /* in, because HBM lies unused */
+};
+
+struct candidate {
+    void *owner; /* the caller's, with `index` */
+    uint32_t index;
+    float heat;
+    uint64_t bytes;
+    bool resident;
+
+    /* The planner's. */
+    uint8_t verdict;
+    uint32_t order;
+};
+
+struct rates {
+    double hbm, link;     /* bytes a second */
+    double remap_seconds; /* what a move takes beyond its copy */
+};
+
+struct snapshot {
+    struct rates rates;
+    uint64_t room;         /* free HBM */
+    uint64_t lasting_room; /* as much of it as has stayed free for a while */
+    uint64_t deficit;      /* what must leave in any case */
+    uint64_t most_bytes;   /* to move in with one plan */
+};
+
+/* What moving a chunk costs, in the passes over it that HBM must serve to win the time back. */
+double planner_move_cost(const struct rates *rates, uint64_t bytes);
+
+/* Takes the candidates in order of allocation, gives each its verdict, and returns how many move.
+ * Reorders them: those that move out are coldest first, and those that move in hottest first. */
+size_t planner_decide(const struct snapshot *snapshot, struct candidate *candidates, size_t count);
+
+#endif

@@ -1,0 +1,29 @@
+/* What a launch's duration says about the memory behind its pointers. Pure: no CUDA, clock or lock.
+ *
+ * A pointer gives a start and no length. We suppose that a kernel walks all its operands in step.
+ * If its time runs out first, it reached only that far; if time is left over, it read them again.
+ */
+#ifndef VRAMPOOL_POLICY_TRAFFIC_H
+#define VRAMPOOL_POLICY_TRAFFIC_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+struct operand {
+    uint64_t extent; /* the most that it can reach */
+
+    /* Written by traffic_estimate. */
+    uint64_t span;
+    double traffic; /* bytes moved, over the span */
+};
+
+/* The time to read bytes [from, to) of an operand once, where they live now. */
+typedef double (*read_seconds)(const void *state, size_t operand, uint64_t from, uint64_t to);
+
+void traffic_estimate(struct operand *operands, size_t count, double seconds, read_seconds read,
+                      const void *state);
+
+/* The passes that traffic over a span counts for. */
+double traffic_passes(double traffic, uint64_t span);
+
+#endif

@@ -1,0 +1,170 @@
+#include "sampler/balance.h"
+
+#include "base/deadline.h"
+#include "engine/gate.h"
+#include "heap/report.h"
+#include "sampler/model.h"
+#include "sampler/uses.h"
+#include "telemetry/counters.h"
+#include "tiers/hbm.h"
+
+#include <stdlib.h>
+
+#define LEAST_INTERVAL (20 * MILLISECOND)
+
+/* Planning may take this small a part of one core. */
+#define REST_PER_WORK 50
+
+/* After moves that could not be made, as when the host budget is spent. */
+#define RETRY_INTERVAL (100 * MILLISECOND)
+
+/* Room that comes and goes faster than this is the program's scratch, and not ours to fill. */
+#define ROOM_WINDOW (125 * MILLISECOND)
+
+static struct schedule {
+    uint64_t next_round;
+    uint64_t window_end;
+    uint64_t least_room[2]; /* in the last window, and in this one */
+} schedules[MAX_DEVICES];
+
+static const char *const reasons[] = {
+    [VERDICT_HEADROOM] = "headroom",
+    [VERDICT_COLD] = "cold",
+    [VERDICT_HOT] = "hot",
+    [VERDICT_ROOM] = "room",
+};
+
+static uint64_t lasting_room(struct device *device, uint64_t room, uint64_t now)
+{
+    struct schedule *schedule = &schedules[device->ordinal];
+    /* An allocation may have come and gone between two rounds. */
+    uint64_t least = less_or_zero(room, less_or_zero(device->hbm_peak, device->held[TIER_HBM]));
+    device->hbm_peak = device->held[TIER_HBM];
+    schedule->least_room[1] = MIN(schedule->least_room[1], least);
+    uint64_t lasting = MIN(schedule->least_room[0], schedule->least_room[1]);
+    if (now >= schedule->window_end) {
+        schedule->least_room[0] = schedule->least_room[1];
+        schedule->least_room[1] = room;
+        schedule->window_end = now + ROOM_WINDOW;
+    }
+    return lasting;
+}
+
+static struct snapshot take_snapshot(struct device *device, uint64_t now)
+{
+    uint64_t room = hbm_tier.room(device);
+    return (struct snapshot){
+        .rates = model_of(device)->rates,
+        .room = room,
+        .lasting_room = lasting_room(device, room, now),
+        .deficit = room ? 0 : hbm_deficit(device),
+        .most_bytes = device->capacity / 4,
+    };
+}
+
+static struct candidate *list_candidates(struct device *device, size_t *count)
+{
+    struct range *range;
+    size_t most = 0;
+    DL_FOREACH (device->ranges, range)
+        most += range->chunk_count;
+    struct candidate *candidates = most ? calloc(most, sizeof *candidates) : NULL;
+    uint32_t epoch = model_of(device)->pace.epoch;
+    *count = 0;
+    DL_FOREACH (device->ranges, range) {
+        for (size_t i = 0; candidates && !range->fixed && i < range->chunk_count; i++) {
+            candidates[(*count)++] = (struct candidate){
+                .owner = range,
+                .index = i,
+                .heat = range->heat ? (float)heat_now(&range->heat[i], epoch) : 0,
+                .bytes = chunk_size(range, i),
+                .resident = range->chunks[i].tier == TIER_HBM,
+            };
+        }
+    }
+    return candidates;
+}
+
+static void account(struct device *device, const struct candidate *moved)
+{
+    struct model *model = model_of(device);
+    struct heat *heat = model_heat(moved->owner);
+    counter_add(COUNTER_moves, 1);
+    counter_add(moved->resident ? COUNTER_moved_out_bytes : COUNTER_moved_in_bytes, moved->bytes);
+    if (heat && moved->verdict == VERDICT_HOT)
+        heat_promoted(&heat[moved->index]);
+    else if (heat && moved->resident)
+        heat_demoted(&heat[moved->index], &model->pace,
+                     (double)moved->bytes / (double)device->capacity,
+                     planner_move_cost(&model->rates, moved->bytes));
+}
+
+/* By range, and within one a move in first, since that is the reason for any move out. */
+static int by_range(const void *left, const void *right)
+{
+    const struct candidate *a = left, *b = right;
+    CUdeviceptr base_a = ((struct range *)a->owner)->base,
+                base_b = ((struct range *)b->owner)->base;
+    return base_a != base_b ? ORDER(base_a, base_b) : ORDER(a->resident, b->resident);
+}
+
+static void report(struct candidate *moved, size_t count)
+{
+    qsort(moved, count, sizeof *moved, by_range);
+    for (size_t i = 0; i < count; i++) {
+        if (!i || moved[i].owner != moved[i - 1].owner)
+            report_moved(moved[i].owner, reasons[moved[i].verdict]);
+    }
+}
+
+/* Returns how many of the candidates moved. */
+static size_t carry_out(struct device *device, struct candidate *candidates, size_t count,
+                        size_t planned)
+{
+    struct move *moves = calloc(planned, sizeof *moves);
+    if (!moves)
+        return 0;
+    for (size_t i = 0, at = 0; i < count; i++) {
+        const struct candidate *each = &candidates[i];
+        if (each->verdict == VERDICT_STAY)
+            continue;
+        moves[at] =
+            (struct move){each->owner, each->index, each->resident ? TIER_HOST : TIER_HBM, false};
+        candidates[at++] = *each;
+    }
+    struct move_costs costs = engine->move(device, moves, planned);
+    size_t done = 0;
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < planned; i++) {
+        if (!moves[i].done)
+            continue;
+        account(device, &candidates[i]);
+        bytes += candidates[i].bytes;
+        candidates[done++] = candidates[i];
+    }
+    free(moves);
+    if (model_learn(device, costs, done, bytes))
+        uses_forget_estimates();
+    report(candidates, done);
+    return done;
+}
+
+bool balance_device(struct device *device, bool urgent)
+{
+    struct schedule *schedule = &schedules[device->ordinal];
+    uint64_t began = wall_now();
+    if ((began < schedule->next_round && !urgent) || !device->context)
+        return false;
+    struct snapshot snapshot = take_snapshot(device, began);
+    if (!gate_may_close())
+        return false;
+    size_t count;
+    struct candidate *candidates = list_candidates(device, &count);
+    size_t planned = planner_decide(&snapshot, candidates, count);
+    schedule->next_round = began + MAX(LEAST_INTERVAL, REST_PER_WORK * (wall_now() - began));
+    size_t done = planned ? carry_out(device, candidates, count, planned) : 0;
+    free(candidates);
+    if (planned)
+        schedule->next_round = done ? 0 : MAX(schedule->next_round, wall_now() + RETRY_INTERVAL);
+    return done;
+}

@@ -1,0 +1,12 @@
+/* One round of placement for one card: take a snapshot, ask the planner, and hand its moves to the
+ * engine. On the sampler's thread, which has entered the device. */
+#ifndef VRAMPOOL_SAMPLER_BALANCE_H
+#define VRAMPOOL_SAMPLER_BALANCE_H
+
+#include "tiers/device.h"
+
+/* Returns whether anything moved. Unless `urgent`, it does nothing if its last round was too recent
+ * for what a round costs. */
+bool balance_device(struct device *device, bool urgent);
+
+#endif

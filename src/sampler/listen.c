@@ -1,0 +1,184 @@
+#include "sampler/listen.h"
+
+#include "base/deadline.h"
+#include "base/size.h"
+#include "policy/traffic.h"
+#include "sampler/graphs.h"
+#include "sampler/model.h"
+#include "sampler/timings.h"
+#include "sampler/uses.h"
+
+#include <stdlib.h>
+
+/* How long launches wait for one of them to be timed, before they count as one pass each. */
+#define TIMING_PATIENCE (500 * MILLISECOND)
+#define FIRST_RETIMING (100 * MILLISECOND)
+#define LONGEST_RETIMING (4 * SECOND)
+#define MOST_USES 32768
+#define LEAST_UPLOAD MIB
+
+/* Replays of one graph that are next to each other are expanded once. */
+static struct {
+    CUgraphExec exec;
+    uint32_t launches;
+} replays;
+
+static struct use *waiting;
+static uint64_t now;
+static uint64_t retime_at, retime_after;
+
+static uint32_t epoch_of(const struct allocation *allocation)
+{
+    return model_of(allocation->device)->pace.epoch;
+}
+
+static void count_launches(uint64_t subject, const uint64_t *pointers, size_t count,
+                           uint32_t launches)
+{
+    for (size_t i = 0; i < count; i++) {
+        const struct allocation *allocation = index_find_pooled(pointers[i]);
+        struct use *use =
+            allocation ? uses_get(allocation, pointers[i], subject, epoch_of(allocation)) : NULL;
+        if (!use)
+            continue;
+        if (!use->launches) {
+            use->waiting_since = now;
+            LL_PREPEND2(waiting, use, next_waiting);
+        }
+        use->launches += launches;
+    }
+}
+
+static void expand_replays(const struct signal *timed)
+{
+    if (!replays.launches)
+        return;
+    size_t count;
+    uint64_t *pointers = graphs_pointers(replays.exec, &count);
+    count_launches((uintptr_t)replays.exec, pointers, count, replays.launches);
+    if (timed)
+        timings_add(timed, pointers, count);
+    free(pointers);
+    replays.launches = 0;
+}
+
+static void take_graph(const struct signal *signal)
+{
+    if (replays.exec != (CUgraphExec)signal->subject)
+        expand_replays(NULL);
+    replays.exec = (CUgraphExec)signal->subject;
+    replays.launches++;
+    if (signal->stopwatch.context)
+        expand_replays(signal);
+}
+
+static struct allocation *credit_copied(CUdeviceptr address, uint64_t bytes)
+{
+    struct allocation *allocation = index_find_pooled(address);
+    if (allocation)
+        model_credit(allocation->range, address,
+                     MIN(bytes, allocation->address + allocation->bytes - address), 1);
+    return allocation;
+}
+
+static void take_copy(CUdeviceptr to, CUdeviceptr from, uint64_t bytes)
+{
+    const struct allocation *target = credit_copied(to, bytes);
+    bool uploaded = !credit_copied(from, bytes) && from && target && bytes >= LEAST_UPLOAD;
+    if (uploaded && to + bytes < target->address + target->bytes)
+        uses_get(target, to + bytes, SUBJECT_UPLOAD_END, epoch_of(target));
+}
+
+/* The index is held for one signal at a time, so that an allocation never waits long for it. */
+static void take(const struct signal *signal)
+{
+    index_hold();
+    if (signal->kind == SIGNAL_GRAPH) {
+        take_graph(signal);
+    } else if (signal->kind == SIGNAL_COPY) {
+        take_copy(signal->pointers[0], signal->pointers[1], signal->subject);
+    } else {
+        count_launches(signal->subject, signal->pointers, signal->count, 1);
+        if (signal->stopwatch.context)
+            timings_add(signal, signal->pointers, signal->count);
+    }
+    index_release();
+}
+
+static void credit_use(const struct use *use, const struct allocation *allocation)
+{
+    uint64_t likely, span = uses_extent(use, allocation, epoch_of(allocation), &likely);
+    struct estimate estimate =
+        use->spilled.traffic > use->resident.traffic ? use->spilled : use->resident;
+    double passes = 1;
+    if (estimate.span) {
+        span = MIN(span, estimate.span);
+        passes = traffic_passes(estimate.traffic, span);
+    }
+    if (passes <= 1 || likely >= span) {
+        model_credit(allocation->range, use->address, span, passes * use->launches);
+        return;
+    }
+    /* An upload may have been one piece of many, so what lies past its end keeps one pass. */
+    double rereads = (passes - 1) * (double)span / (double)likely;
+    model_credit(allocation->range, use->address, span, use->launches);
+    model_credit(allocation->range, use->address, likely, rereads * use->launches);
+}
+
+static void credit_waiting(void)
+{
+    for (struct use **link = &waiting, *use; (use = *link);) {
+        if (!use->spilled.span && !use->resident.span &&
+            now - use->waiting_since < TIMING_PATIENCE) {
+            link = &use->next_waiting;
+            continue;
+        }
+        const struct allocation *allocation = index_find_pooled(use->address);
+        if (allocation && allocation->id == use->allocation_id)
+            credit_use(use, allocation);
+        use->launches = 0;
+        *link = use->next_waiting;
+    }
+}
+
+/* Soon after a change, to replace timings that were lost or early; then seldom. */
+static void retime(uint64_t after)
+{
+    signals_retime();
+    retime_after = MIN(MAX(after, FIRST_RETIMING), LONGEST_RETIMING);
+    retime_at = now + retime_after;
+}
+
+void listen_gather(void)
+{
+    now = wall_now();
+    signals_read(take);
+    index_hold();
+    expand_replays(NULL);
+    index_release();
+    timings_read();
+    index_hold();
+    credit_waiting();
+    index_release();
+    uses_trim(MOST_USES + index_count());
+    DEVICE_FOREACH (device)
+        model_advance(device);
+    if (now >= retime_at)
+        retime(2 * retime_after);
+}
+
+void listen_after_move(void)
+{
+    signals_read(take);
+    timings_drop();
+    retime(0);
+}
+
+void listen_rest(void)
+{
+    listen_after_move();
+    replays.launches = 0;
+    for (; waiting; waiting = waiting->next_waiting)
+        waiting->launches = 0;
+    uses_trim(0);
+}

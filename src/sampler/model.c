@@ -1,0 +1,109 @@
+#include "sampler/model.h"
+
+#include <stdlib.h>
+
+/* Until the first move measures them: PCIe 5. */
+#define FIRST_LINK_RATE 55e9
+#define FIRST_REMAP_SECONDS 1e-4
+
+static struct model models[MAX_DEVICES];
+
+struct model *model_of(const struct device *device)
+{
+    struct model *model = &models[device->ordinal];
+    if (model->rates.hbm == 0)
+        model->rates =
+            (struct rates){device->card.bytes_per_second, FIRST_LINK_RATE, FIRST_REMAP_SECONDS};
+    return model;
+}
+
+struct heat *model_heat(struct range *range)
+{
+    if (!range->heat)
+        range->heat = calloc(range->chunk_count, sizeof *range->heat);
+    return range->heat;
+}
+
+/* Walks the parts of some bytes that lie in each chunk. */
+struct piece {
+    const struct range *range;
+    uint64_t offset, end;
+    size_t chunk;
+    uint64_t bytes;
+};
+
+static struct piece before_first(const struct range *range, CUdeviceptr address, uint64_t bytes)
+{
+    return (struct piece){range, address - range->base, address - range->base + bytes, 0, 0};
+}
+
+static bool next_piece(struct piece *piece)
+{
+    piece->offset += piece->bytes;
+    if (piece->offset >= piece->end)
+        return false;
+    piece->chunk = piece->offset / piece->range->device->chunk_bytes;
+    piece->bytes = MIN(piece->end, chunk_offset(piece->range, piece->chunk + 1)) - piece->offset;
+    return true;
+}
+
+static bool is_resident(const struct piece *piece)
+{
+    return piece->range->chunks[piece->chunk].tier == TIER_HBM;
+}
+
+double model_read_seconds(const struct range *range, CUdeviceptr address, uint64_t bytes)
+{
+    const struct rates *rates = &model_of(range->device)->rates;
+    double seconds = 0;
+    for (struct piece piece = before_first(range, address, bytes); next_piece(&piece);)
+        seconds += (double)piece.bytes / (is_resident(&piece) ? rates->hbm : rates->link);
+    return seconds;
+}
+
+bool model_is_spilled(const struct range *range, CUdeviceptr address, uint64_t bytes)
+{
+    for (struct piece piece = before_first(range, address, bytes); next_piece(&piece);) {
+        if (!is_resident(&piece))
+            return true;
+    }
+    return false;
+}
+
+void model_credit(struct range *range, CUdeviceptr address, uint64_t bytes, double passes)
+{
+    struct model *model = model_of(range->device);
+    struct heat *heat = model_heat(range);
+    for (struct piece piece = before_first(range, address, bytes); heat && next_piece(&piece);) {
+        double share = (double)piece.bytes / (double)chunk_size(range, piece.chunk);
+        heat_add(&heat[piece.chunk], model->pace.epoch, passes * share);
+    }
+    model->unclocked_seconds += passes * model_read_seconds(range, address, bytes);
+}
+
+void model_advance(const struct device *device)
+{
+    struct model *model = model_of(device);
+    uint64_t heap_bytes = MAX(device->held[TIER_HBM] + device_spilled(device), device->capacity);
+    pace_advance(&model->pace, model->unclocked_seconds, (double)heap_bytes / model->rates.link);
+    model->unclocked_seconds = 0;
+}
+
+bool model_learn(const struct device *device, struct move_costs costs, size_t moves, uint64_t bytes)
+{
+    struct model *model = model_of(device);
+    struct rates *rates = &model->rates;
+    double believed = rates->link;
+    if (costs.link_rate > 0) {
+        /* A copy that shared the link ran slower than a kernel's reads will, so keep the best. */
+        rates->link = model->measured ? MAX(rates->link, costs.link_rate) : costs.link_rate;
+        model->measured = true;
+    }
+    if (costs.seconds > 0 && moves) {
+        double beyond = MAX(costs.seconds - (double)bytes / rates->link, 0) / (double)moves;
+        /* One batch that was descheduled must not make every later move look too dear to try. */
+        rates->remap_seconds = MIN((rates->remap_seconds + beyond) / 2,
+                                   (double)device->chunk_bytes / rates->link + FIRST_REMAP_SECONDS);
+    }
+    return MAX(believed, rates->link) > 1.25 * MIN(believed, rates->link);
+}

@@ -1,0 +1,36 @@
+/* What the sampler believes about each card: its rates, its clock and its chunks' heat. The
+ * sampler's thread alone uses this, and holds the index or the device. */
+#ifndef VRAMPOOL_SAMPLER_MODEL_H
+#define VRAMPOOL_SAMPLER_MODEL_H
+
+#include "engine/engine.h"
+#include "policy/heat.h"
+#include "policy/planner.h"
+
+struct model {
+    struct rates rates;
+    bool measured; /* the link's rate, by a move */
+    struct pace pace;
+    double unclocked_seconds; /* of the work credited since the pace last advanced */
+};
+
+struct model *model_of(const struct device *device);
+
+/* Null if memory is short. */
+struct heat *model_heat(struct range *range);
+
+/* The time to read these bytes of a range once, where they live now. */
+double model_read_seconds(const struct range *range, CUdeviceptr address, uint64_t bytes);
+bool model_is_spilled(const struct range *range, CUdeviceptr address, uint64_t bytes);
+
+/* Records that work made this many passes over them. */
+void model_credit(struct range *range, CUdeviceptr address, uint64_t bytes, double passes);
+
+/* Moves the card's clock on by the work credited. */
+void model_advance(const struct device *device);
+
+/* Returns whether the link turned out so different that earlier timings were misread. */
+bool model_learn(const struct device *device, struct move_costs costs, size_t moves,
+                 uint64_t bytes);
+
+#endif

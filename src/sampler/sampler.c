@@ -1,0 +1,163 @@
+#include "sampler/sampler.h"
+
+#include "base/deadline.h"
+#include "base/message.h"
+#include "base/options.h"
+#include "engine/gate.h"
+#include "heap/retire.h"
+#include "sampler/balance.h"
+#include "sampler/listen.h"
+#include "sampler/signals.h"
+#include "tiers/hbm.h"
+#include "tiers/host.h"
+
+#include <signal.h>
+
+#define TICK (10 * MILLISECOND)
+#define SPARE_LIFE SECOND
+#define COLLECT_PATIENCE (100 * MILLISECOND)
+
+static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
+static pthread_cond_t changed;
+static bool started, stopping, working;
+static bool noticed; /* since the round began */
+static uint64_t hurries_asked, hurries_served;
+
+static bool may_move(const struct device *device)
+{
+    return options_get()->policy == POLICY_AUTO && device_spilled(device);
+}
+
+/* Returns whether the device needs another round. */
+static bool tend(struct device *device, bool urgent)
+{
+    retire_collect(device, COLLECT_PATIENCE);
+    if (!device->has_spilled)
+        return retire_is_pending(device);
+    device_enter(device, NULL);
+    bool moved = (may_move(device) || urgent) && balance_device(device, urgent);
+    bool has_spares = host_trim(device, less_or_zero(wall_now(), SPARE_LIFE));
+    device_leave(device);
+    if (moved)
+        listen_after_move();
+    return may_move(device) || has_spares || retire_is_pending(device);
+}
+
+static bool run_round(bool urgent)
+{
+    if (signals_are_wanted())
+        listen_gather();
+    bool again = false;
+    DEVICE_FOREACH (device)
+        again |= tend(device, urgent);
+    return again;
+}
+
+/* Under the lock, so that a spill's notice cannot fall between the look and the store. */
+static bool stop_listening(void)
+{
+    DEVICE_FOREACH (device) {
+        if (may_move(device))
+            return false;
+    }
+    return atomic_exchange(&signals_wanted, false);
+}
+
+static void pause_between_rounds(bool again)
+{
+    struct timespec until = wall_timespec(wall_now() + TICK);
+    while (!stopping && hurries_asked == hurries_served) {
+        if (!again && !noticed)
+            pthread_cond_wait(&changed, &lock);
+        else if (pthread_cond_timedwait(&changed, &lock, &until))
+            return;
+    }
+}
+
+static void *run(void *unused)
+{
+    (void)unused;
+    driver_relax();
+    pthread_mutex_lock(&lock);
+    while (!stopping) {
+        uint64_t asked = hurries_asked;
+        bool urgent = asked != hurries_served, resting = stop_listening();
+        working = true;
+        noticed = false;
+        pthread_mutex_unlock(&lock);
+        if (resting)
+            listen_rest();
+        bool again = run_round(urgent) || signals_are_wanted();
+        pthread_mutex_lock(&lock);
+        working = false;
+        hurries_served = asked;
+        pthread_cond_broadcast(&changed);
+        pause_between_rounds(again);
+    }
+    pthread_mutex_unlock(&lock);
+    return NULL;
+}
+
+static bool start_thread(void)
+{
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(&changed, &attributes);
+
+    /* The program's signals are for its own threads. */
+    sigset_t all, before;
+    sigfillset(&all);
+    pthread_sigmask(SIG_SETMASK, &all, &before);
+    pthread_t thread;
+    int error = pthread_create(&thread, NULL, run, NULL);
+    pthread_sigmask(SIG_SETMASK, &before, NULL);
+    if (error) {
+        MESSAGE_ONCE("cannot start a thread, so spilled data stays where it is");
+        return false;
+    }
+    pthread_setname_np(thread, "vrampool");
+    pthread_detach(thread);
+    return true;
+}
+
+void sampler_notice(struct device *device)
+{
+    if (!device->has_spilled && !retire_is_pending(device))
+        return;
+    pthread_mutex_lock(&lock);
+    started = started || (!stopping && start_thread());
+    if (started && may_move(device))
+        atomic_store(&signals_wanted, true);
+    if (started && !noticed) {
+        noticed = true;
+        pthread_cond_broadcast(&changed);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void sampler_await_headroom(struct device *device)
+{
+    if (options_get()->policy != POLICY_AUTO || !device->has_spilled || !hbm_deficit(device))
+        return;
+    pthread_mutex_lock(&lock);
+    if (started) {
+        uint64_t ticket = ++hurries_asked;
+        pthread_cond_broadcast(&changed);
+        while (!stopping && hurries_served < ticket)
+            pthread_cond_wait(&changed, &lock);
+    }
+    pthread_mutex_unlock(&lock);
+}
+
+void sampler_stop(void)
+{
+    gate_stop_moves();
+    pthread_mutex_lock(&lock);
+    stopping = true;
+    if (started)
+        pthread_cond_broadcast(&changed);
+    while (working)
+        pthread_cond_wait(&changed, &lock);
+    pthread_mutex_unlock(&lock);
+}

@@ -1,0 +1,224 @@
+#include "sampler/signals.h"
+
+#include "base/deadline.h"
+#include "base/roster.h"
+#include "engine/capture.h"
+#include "heap/index.h"
+#include "sampler/layouts.h"
+
+#define RING_WORDS 16384
+#define STAMPS 32768
+
+/* A launch call that takes longer than this may have kept an idle GPU waiting. */
+#define SLOW_CALL (20 * MICROSECOND)
+
+/* A record is a head, a subject, a stopwatch if the head says so, and the pointers. */
+#define HEAD_TIMED ((uint64_t)1 << 63)
+#define STOPWATCH_WORDS (sizeof(struct stopwatch) / sizeof(uint64_t))
+
+struct sender {
+    struct member member;
+    _Atomic uint64_t written;
+    uint64_t read_seen;
+    bool busy; /* a tool's callback may launch from inside a launch */
+    _Alignas(64) _Atomic uint64_t read;
+    _Alignas(64) struct signal signal;
+    struct layout_cache layouts;
+    uint64_t ring[RING_WORDS];
+};
+
+atomic_bool signals_wanted;
+
+static struct roster senders;
+static THREAD_LOCAL struct member *own;
+static atomic_int timings_allowed;
+static atomic_uint timing_round;
+static atomic_uint
+    stamps[STAMPS]; /* of the launches timed in this round; a collision times again */
+
+static size_t record_words(size_t pointers, bool timed)
+{
+    return 2 + (timed ? STOPWATCH_WORDS : 0) + pointers;
+}
+
+static bool has_room(struct sender *sender, size_t words)
+{
+    uint64_t end = atomic_load_explicit(&sender->written, memory_order_relaxed) + words;
+    if (end - sender->read_seen > RING_WORDS)
+        sender->read_seen = atomic_load_explicit(&sender->read, memory_order_acquire);
+    return end - sender->read_seen <= RING_WORDS;
+}
+
+/* Null if there is no point: captured work does not run now, and the sampler may be behind. */
+static struct sender *ready_sender(CUstream stream)
+{
+    if (!own)
+        roster_join(&senders, sizeof(struct sender), &own);
+    struct sender *sender = (struct sender *)own;
+    if (!sender || sender->busy || !has_room(sender, record_words(MOST_POINTERS, true)) ||
+        (capture_is_open() && driver_is_capturing(stream)))
+        return NULL;
+    return sender;
+}
+
+static void prepare(struct signal *signal, enum signal_kind kind, uint64_t subject, size_t count)
+{
+    signal->kind = kind;
+    signal->subject = subject;
+    signal->count = count;
+    signal->stopwatch.context = NULL;
+}
+
+static void send(struct sender *sender)
+{
+    const struct signal *signal = &sender->signal;
+    bool timed = signal->stopwatch.context;
+    uint64_t at = atomic_load_explicit(&sender->written, memory_order_relaxed);
+    sender->ring[at++ % RING_WORDS] =
+        (timed ? HEAD_TIMED : 0) | (uint64_t)signal->kind << 32 | signal->count;
+    sender->ring[at++ % RING_WORDS] = signal->subject;
+    if (timed) {
+        uint64_t words[STOPWATCH_WORDS];
+        memcpy(words, &signal->stopwatch, sizeof words);
+        for (size_t i = 0; i < STOPWATCH_WORDS; i++)
+            sender->ring[at++ % RING_WORDS] = words[i];
+    }
+    for (size_t i = 0; i < signal->count; i++)
+        sender->ring[at++ % RING_WORDS] = signal->pointers[i];
+    atomic_store_explicit(&sender->written, at, memory_order_release);
+}
+
+static uint64_t receive(const struct sender *sender, uint64_t at, struct signal *signal)
+{
+    uint64_t head = sender->ring[at++ % RING_WORDS];
+    prepare(signal, (uint8_t)(head >> 32), sender->ring[at++ % RING_WORDS], (uint32_t)head);
+    if (head & HEAD_TIMED) {
+        uint64_t words[STOPWATCH_WORDS];
+        for (size_t i = 0; i < STOPWATCH_WORDS; i++)
+            words[i] = sender->ring[at++ % RING_WORDS];
+        memcpy(&signal->stopwatch, words, sizeof words);
+    }
+    for (size_t i = 0; i < signal->count; i++)
+        signal->pointers[i] = sender->ring[at++ % RING_WORDS];
+    return at;
+}
+
+void signals_read(void (*take)(const struct signal *signal))
+{
+    static struct signal signal;
+    ROSTER_FOREACH (&senders, member) {
+        struct sender *sender = (struct sender *)member;
+        uint64_t end = atomic_load_explicit(&sender->written, memory_order_acquire);
+        for (uint64_t at = sender->read; at < end; take(&signal))
+            at = receive(sender, at, &signal);
+        atomic_store_explicit(&sender->read, end, memory_order_release);
+    }
+}
+
+void stopwatch_discard(struct stopwatch *stopwatch)
+{
+    if (!stopwatch->context)
+        return;
+    event_return(stopwatch->context, stopwatch->start);
+    event_return(stopwatch->context, stopwatch->end);
+    stopwatch->context = NULL;
+}
+
+static bool is_due_for_timing(const struct signal *signal)
+{
+    if (atomic_load_explicit(&timings_allowed, memory_order_relaxed) <= 0 || capture_is_open())
+        return false;
+    uint64_t hash = hash_word(0, signal->subject);
+    for (size_t i = 0; i < signal->count; i++)
+        hash = hash_word(hash, signal->pointers[i]);
+    atomic_uint *slot = &stamps[hash % STAMPS];
+    unsigned stamp = (hash >> 32) + atomic_load_explicit(&timing_round, memory_order_relaxed);
+    if (atomic_load_explicit(slot, memory_order_relaxed) == stamp)
+        return false;
+    atomic_store_explicit(slot, stamp, memory_order_relaxed);
+    return atomic_fetch_sub(&timings_allowed, 1) > 0;
+}
+
+static void start_stopwatch(struct stopwatch *stopwatch, CUstream stream)
+{
+    struct context *context = context_current_known();
+    if (!context)
+        return;
+    *stopwatch = (struct stopwatch){context, event_take(context), event_take(context), wall_now()};
+    if (!stopwatch->start || !stopwatch->end || event_record(stopwatch->start, stream))
+        stopwatch_discard(stopwatch);
+}
+
+static void stop_stopwatch(struct stopwatch *stopwatch, CUstream stream, bool launched)
+{
+    if (!launched || event_record(stopwatch->end, stream)) {
+        stopwatch_discard(stopwatch);
+        return;
+    }
+    uint64_t took = wall_now() - stopwatch->wall;
+    stopwatch->wall = 0;
+    if (took < SLOW_CALL)
+        return;
+    CUstreamCaptureMode mode = driver_relax();
+    if (event_query(stopwatch->start) == CUDA_SUCCESS)
+        stopwatch->wall = took;
+    driver_restore(mode);
+}
+
+static struct signal *begin(struct sender *sender, CUstream stream)
+{
+    sender->busy = true;
+    if (is_due_for_timing(&sender->signal))
+        start_stopwatch(&sender->signal.stopwatch, stream);
+    return &sender->signal;
+}
+
+struct signal *signals_begin_kernel(const struct kernel_call *call, CUstream stream)
+{
+    struct sender *sender = ready_sender(stream);
+    if (!sender)
+        return NULL;
+    size_t count = layouts_scan(&sender->layouts, call, sender->signal.pointers, MOST_POINTERS);
+    prepare(&sender->signal, SIGNAL_KERNEL, (uintptr_t)call->function, count);
+    return count ? begin(sender, stream) : NULL;
+}
+
+struct signal *signals_begin_graph(CUgraphExec graph, CUstream stream)
+{
+    struct sender *sender = ready_sender(stream);
+    if (!sender)
+        return NULL;
+    prepare(&sender->signal, SIGNAL_GRAPH, (uintptr_t)graph, 0);
+    return begin(sender, stream);
+}
+
+void signals_end(struct signal *signal, CUstream stream, bool launched)
+{
+    struct sender *sender = (struct sender *)own;
+    if (signal->stopwatch.context)
+        stop_stopwatch(&signal->stopwatch, stream, launched);
+    if (launched)
+        send(sender);
+    sender->busy = false;
+}
+
+void signals_copy(CUdeviceptr to, CUdeviceptr from, uint64_t bytes, CUstream stream)
+{
+    struct sender *sender = ready_sender(stream);
+    if (!sender)
+        return;
+    prepare(&sender->signal, SIGNAL_COPY, bytes, 2);
+    sender->signal.pointers[0] = to;
+    sender->signal.pointers[1] = from;
+    send(sender);
+}
+
+void signals_allow_timing(int launches)
+{
+    timings_allowed = launches;
+}
+
+void signals_retime(void)
+{
+    timing_round++;
+}

@@ -1,0 +1,61 @@
+/* What submitting threads tell the sampler. Each writes to a ring of its own, does no lookup and
+ * never waits: what does not fit is dropped, since heat is only a hint. Called inside the gate. */
+#ifndef VRAMPOOL_SAMPLER_SIGNALS_H
+#define VRAMPOOL_SAMPLER_SIGNALS_H
+
+#include "driver/context.h"
+#include "driver/kernel.h"
+
+#include <stdatomic.h>
+
+/* Of one launch. More are ignored. */
+#define MOST_POINTERS 512
+
+enum signal_kind {
+    SIGNAL_KERNEL,
+    SIGNAL_GRAPH, /* its pointers are in the table of graphs */
+    SIGNAL_COPY   /* `subject` bytes, to the first pointer from the second */
+};
+
+/* Two events around a launch. */
+struct stopwatch {
+    struct context *context; /* null if the launch was not timed */
+    CUevent start, end;
+    uint64_t wall; /* how long the call took, if the GPU sat waiting for it */
+};
+
+struct signal {
+    uint32_t kind;
+    uint32_t count;
+    uint64_t subject; /* the function, the graph or the length */
+    struct stopwatch stopwatch;
+    uint64_t pointers[MOST_POINTERS];
+};
+
+/* Set only while something is spilled. */
+extern atomic_bool signals_wanted;
+
+static inline bool signals_are_wanted(void)
+{
+    return atomic_load_explicit(&signals_wanted, memory_order_relaxed);
+}
+
+/* A launch goes between one of the first two and signals_end, which takes what they returned. */
+struct signal *signals_begin_kernel(const struct kernel_call *call, CUstream stream);
+struct signal *signals_begin_graph(CUgraphExec graph, CUstream stream);
+void signals_end(struct signal *signal, CUstream stream, bool launched);
+
+void signals_copy(CUdeviceptr to, CUdeviceptr from, uint64_t bytes, CUstream stream);
+
+/* The rest is for the sampler's thread. */
+
+/* Hands over every waiting signal, and with it the stopwatch's events. */
+void signals_read(void (*take)(const struct signal *signal));
+
+/* Allows this many more launches to be timed. Each distinct launch is timed once until `retime`. */
+void signals_allow_timing(int launches);
+void signals_retime(void);
+
+void stopwatch_discard(struct stopwatch *stopwatch);
+
+#endif

@@ -1,0 +1,135 @@
+#include "sampler/timings.h"
+
+#include "policy/traffic.h"
+#include "sampler/model.h"
+#include "sampler/uses.h"
+
+#include <stdlib.h>
+
+/* Timing a launch costs its thread about two microseconds. */
+#define TIMINGS_PER_TICK 48
+#define MOST_UNDER_WAY 512
+#define SPARE_EVENTS (2 * TIMINGS_PER_TICK + 16)
+
+struct timing {
+    struct stopwatch stopwatch;
+    uint64_t subject;
+    double seconds; /* negative until it has ended */
+    struct timing *prev, *next;
+    size_t count;
+    uint64_t pointers[];
+};
+
+struct target {
+    struct use *use;
+    const struct allocation *allocation;
+};
+
+static struct timing *timings;
+static int under_way;
+
+void timings_add(const struct signal *signal, const uint64_t *pointers, size_t count)
+{
+    struct stopwatch stopwatch = signal->stopwatch;
+    struct timing *timing = count ? malloc(sizeof *timing + count * sizeof *pointers) : NULL;
+    if (!timing) {
+        stopwatch_discard(&stopwatch);
+        return;
+    }
+    *timing = (struct timing){stopwatch, signal->subject, -1, .count = count};
+    memcpy(timing->pointers, pointers, count * sizeof *pointers);
+    DL_APPEND(timings, timing);
+    under_way++;
+}
+
+static void drop(struct timing *timing)
+{
+    stopwatch_discard(&timing->stopwatch);
+    DL_DELETE(timings, timing);
+    free(timing);
+    under_way--;
+}
+
+void timings_drop(void)
+{
+    while (timings)
+        drop(timings);
+}
+
+static double read_target(const void *targets, size_t index, uint64_t from, uint64_t to)
+{
+    const struct target *target = (const struct target *)targets + index;
+    return model_read_seconds(target->allocation->range, target->use->address + from, to - from);
+}
+
+static size_t find_targets(const struct timing *timing, struct target *targets,
+                           struct operand *operands)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < timing->count; i++) {
+        const struct allocation *allocation = index_find_pooled(timing->pointers[i]);
+        if (!allocation)
+            continue;
+        uint32_t epoch = model_of(allocation->device)->pace.epoch;
+        struct use *use = uses_get(allocation, timing->pointers[i], timing->subject, epoch);
+        if (!use)
+            continue;
+        uint64_t likely;
+        targets[count] = (struct target){use, allocation};
+        operands[count++].extent = uses_extent(use, allocation, epoch, &likely);
+    }
+    return count;
+}
+
+static void estimate(const struct timing *timing)
+{
+    struct target *targets = calloc(timing->count, sizeof *targets);
+    struct operand *operands = calloc(timing->count, sizeof *operands);
+    size_t count = targets && operands ? find_targets(timing, targets, operands) : 0;
+    traffic_estimate(operands, count, timing->seconds, read_target, targets);
+    for (size_t i = 0; i < count; i++) {
+        struct use *use = targets[i].use;
+        bool spilled =
+            model_is_spilled(targets[i].allocation->range, use->address, operands[i].span);
+        *(spilled ? &use->spilled : &use->resident) =
+            (struct estimate){operands[i].span, operands[i].traffic};
+    }
+    free(targets);
+    free(operands);
+}
+
+/* False while the launch has not ended. Leaves `seconds` negative if its time is of no use. */
+static bool poll_timing(struct timing *timing)
+{
+    const struct stopwatch *stopwatch = &timing->stopwatch;
+    double seconds;
+    contexts_hold();
+    CUresult result =
+        stopwatch->context->ended ? CUDA_ERROR_CONTEXT_IS_DESTROYED : event_query(stopwatch->end);
+    if (!result)
+        result = event_seconds(stopwatch->start, stopwatch->end, &seconds);
+    contexts_release();
+    /* If the GPU waited for the call itself, as when it loads the kernel, that is in the time. */
+    if (!result && seconds > 4e-9 * (double)stopwatch->wall)
+        timing->seconds = seconds;
+    return result != CUDA_ERROR_NOT_READY;
+}
+
+void timings_read(void)
+{
+    struct timing *timing, *next;
+    DL_FOREACH_SAFE (timings, timing, next) {
+        if (!poll_timing(timing))
+            continue;
+        if (timing->seconds >= 0) {
+            index_hold();
+            estimate(timing);
+            index_release();
+        }
+        drop(timing);
+    }
+    for (struct context *each = contexts_hold(); each; each = each->next)
+        context_stock(each, SPARE_EVENTS);
+    contexts_release();
+    signals_allow_timing(MIN(TIMINGS_PER_TICK, MOST_UNDER_WAY - under_way));
+}

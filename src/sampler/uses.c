@@ -1,0 +1,105 @@
+#include "sampler/uses.h"
+
+#include "policy/heat.h"
+
+#include <stdlib.h>
+
+#define CACHE_SLOTS 16384
+
+/* An object is not taken to end within this of its start: such pointers are fields or rows. */
+#define LEAST_EXTENT 4096
+#define MOST_STEPS 64
+
+static RB_HEAD(uses, use) tree = RB_INITIALIZER(&tree);
+static struct use *cache[CACHE_SLOTS];
+static struct use *by_age;
+static size_t count;
+
+static int by_address(const struct use *a, const struct use *b)
+{
+    return a->address != b->address ? ORDER(a->address, b->address) : ORDER(a->subject, b->subject);
+}
+
+TREE_GENERATE(uses, use, link, by_address)
+
+static struct use **slot_for(CUdeviceptr address, uint64_t subject)
+{
+    return &cache[hash_word(hash_word(0, address), subject) % CACHE_SLOTS];
+}
+
+static struct use *find_or_add(CUdeviceptr address, uint64_t subject)
+{
+    struct use **slot = slot_for(address, subject);
+    if (*slot && (*slot)->address == address && (*slot)->subject == subject)
+        return *slot;
+    struct use key = {.address = address, .subject = subject};
+    struct use *use = RB_FIND(uses, &tree, &key);
+    if (!use && (use = malloc(sizeof *use))) {
+        *use = key;
+        RB_INSERT(uses, &tree, use);
+        DL_APPEND(by_age, use);
+        count++;
+    }
+    return *slot = use;
+}
+
+struct use *uses_get(const struct allocation *allocation, CUdeviceptr address, uint64_t subject,
+                     uint32_t epoch)
+{
+    struct use *use = find_or_add(address, subject);
+    if (!use)
+        return NULL;
+    if (use->allocation_id != allocation->id) {
+        use->allocation_id = allocation->id;
+        use->spilled = use->resident = (struct estimate){0};
+    }
+    use->epoch = epoch;
+    DL_DELETE(by_age, use);
+    DL_APPEND(by_age, use);
+    return use;
+}
+
+uint64_t uses_extent(const struct use *use, const struct allocation *allocation, uint32_t epoch,
+                     uint64_t *likely)
+{
+    uint64_t extent = allocation->address + allocation->bytes - use->address;
+    *likely = extent;
+    struct use *next =
+        extent > LEAST_EXTENT
+            ? RB_NFIND(uses, &tree, &(struct use){.address = use->address + LEAST_EXTENT})
+            : NULL;
+    for (int step = 0; next && step < MOST_STEPS; step++, next = RB_NEXT(uses, &tree, next)) {
+        uint64_t distance = next->address - use->address;
+        if (distance >= extent)
+            break;
+        if (next->allocation_id != allocation->id)
+            continue;
+        if (next->subject == SUBJECT_UPLOAD_END)
+            *likely = MIN(*likely, distance);
+        else if (epoch - next->epoch <= HEAT_MEMORY)
+            extent = distance;
+    }
+    *likely = MIN(*likely, extent);
+    return extent;
+}
+
+void uses_trim(size_t limit)
+{
+    while (count > limit && !by_age->launches) {
+        struct use *use = by_age;
+        struct use **slot = slot_for(use->address, use->subject);
+        if (*slot == use)
+            *slot = NULL;
+        RB_REMOVE(uses, &tree, use);
+        DL_DELETE(by_age, use);
+        free(use);
+        count--;
+    }
+}
+
+void uses_forget_estimates(void)
+{
+    struct use *use;
+    DL_FOREACH (by_age, use)
+        use->spilled = use->resident = (struct estimate){0};
+}

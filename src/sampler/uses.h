@@ -1,0 +1,49 @@
+/* What each kernel has been seen to do with each pointer. The sampler's thread alone uses this, and
+ * holds the index while it does. */
+#ifndef VRAMPOOL_SAMPLER_USES_H
+#define VRAMPOOL_SAMPLER_USES_H
+
+#include "heap/index.h"
+
+/* In place of a kernel: a copy from the host ended here, so an object probably does. */
+#define SUBJECT_UPLOAD_END 0
+
+/* Traffic over a span, for one launch. */
+struct estimate {
+    uint64_t span; /* 0 until a launch has been timed */
+    double traffic;
+};
+
+struct use {
+    RB_ENTRY(use) link;
+    CUdeviceptr address;
+    uint64_t subject;
+    uint64_t allocation_id;
+    uint32_t epoch; /* when it was last seen */
+
+    /* Launches not yet turned into heat. */
+    uint32_t launches;
+    uint64_t waiting_since;
+    struct use *next_waiting;
+
+    /* Only off the card does a kernel's time show what HBM saves it, so that estimate is kept
+     * apart: otherwise what was promoted for it would look cooler at once, and leave again. */
+    struct estimate spilled, resident;
+    struct use *prev, *next; /* least recently seen first */
+};
+
+/* The record of an address in this allocation, made if need be. Null if memory is short. */
+struct use *uses_get(const struct allocation *allocation, CUdeviceptr address, uint64_t subject,
+                     uint32_t epoch);
+
+/* How far a kernel given this address may reach: to the next pointer in use, or the allocation's
+ * end. `likely` is less if an upload ended before that. */
+uint64_t uses_extent(const struct use *use, const struct allocation *allocation, uint32_t epoch,
+                     uint64_t *likely);
+
+void uses_forget_estimates(void);
+
+/* Drops the least recently seen records beyond the limit, but none with launches waiting. */
+void uses_trim(size_t limit);
+
+#endif

@@ -1,0 +1,83 @@
+#include "tiers/device.h"
+
+#include "base/message.h"
+#include "base/options.h"
+
+#include <stdlib.h>
+
+/* Below this, remapping a chunk takes longer than copying it. */
+#define WORTH_A_REMAP (32 * MIB)
+
+static struct device *_Atomic devices[MAX_DEVICES];
+
+/* A thousandth of the card, or more where remaps would dominate, but never over a 64th. */
+static uint64_t chunk_bytes(uint64_t capacity, uint64_t granularity)
+{
+    uint64_t wanted = MIN(MAX(capacity / 1024, WORTH_A_REMAP), capacity / 64);
+    uint64_t bytes = granularity;
+    while (bytes && 2 * bytes <= wanted)
+        bytes *= 2;
+    return bytes;
+}
+
+static struct device *create(CUdevice ordinal)
+{
+    struct device *device = calloc(1, sizeof *device);
+    if (!device || driver_describe(ordinal, &device->card)) {
+        free(device);
+        return NULL;
+    }
+    const struct card *card = &device->card;
+    uint64_t cap = size_resolve(options_get()->hbm, card->bytes);
+    if (cap > card->bytes)
+        MESSAGE_ONCE("VRAMPOOL_HBM is %s, but GPU %d has only %s: using that",
+                     size_format(cap).text, ordinal, size_format(card->bytes).text);
+    device->ordinal = ordinal;
+    device->capped = cap < card->bytes;
+    device->capacity = MIN(cap, card->bytes);
+    device->chunk_bytes = chunk_bytes(device->capacity, card->granularity);
+    device->readers = DEVICE_BIT(ordinal);
+    device->hbm =
+        (struct memory_source){{CU_MEM_LOCATION_TYPE_DEVICE, ordinal}, card->shareable, card->rdma};
+    pthread_mutex_init(&device->lock, NULL);
+    return device;
+}
+
+struct device *device_get(CUdevice ordinal)
+{
+    if (ordinal < 0 || ordinal >= MAX_DEVICES)
+        return NULL;
+    struct device *known = devices[ordinal];
+    if (known)
+        return known;
+    struct device *device = create(ordinal);
+    if (!device || atomic_compare_exchange_strong(&devices[ordinal], &known, device))
+        return device;
+    free(device);
+    return known;
+}
+
+struct device *device_next(const struct device *after)
+{
+    for (int ordinal = after ? after->ordinal + 1 : 0; ordinal < MAX_DEVICES; ordinal++) {
+        if (devices[ordinal])
+            return devices[ordinal];
+    }
+    return NULL;
+}
+
+void device_enter(struct device *device, struct context *current)
+{
+    pthread_mutex_lock(&device->lock);
+    device->outer_mode = driver_relax();
+    device->context = current ? current : context_first_on(device->ordinal);
+    device->pushed = !current && device->context && context_push(device->context) == CUDA_SUCCESS;
+}
+
+void device_leave(struct device *device)
+{
+    if (device->pushed)
+        context_pop();
+    driver_restore(device->outer_mode);
+    pthread_mutex_unlock(&device->lock);
+}

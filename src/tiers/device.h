@@ -1,0 +1,69 @@
+/* One GPU's share of the pool: what the card is, and what this process holds for it in each tier.
+ */
+#ifndef VRAMPOOL_TIERS_DEVICE_H
+#define VRAMPOOL_TIERS_DEVICE_H
+
+#include "driver/context.h"
+#include "driver/memory.h"
+
+#include <pthread.h>
+#include <stdatomic.h>
+#include <sys/param.h>
+
+/* Fastest first. */
+enum tier {
+    TIER_HBM,
+    TIER_HOST,
+    TIER_COUNT
+};
+
+struct device {
+    CUdevice ordinal;
+    struct card card;
+    bool capped;       /* by VRAMPOOL_HBM */
+    uint64_t capacity; /* the card's size, or that cap */
+    uint64_t chunk_bytes;
+
+    /* Serialises every change to the device's memory, and guards all that hangs from here. A move
+     * holds it throughout, so it is never taken inside the gate. It comes before every other lock.
+     */
+    pthread_mutex_t lock;
+    _Atomic uint64_t held[TIER_COUNT];
+    uint64_t hbm_peak;  /* the most held there since the sampler last looked */
+    device_set readers; /* the devices that its memory is mapped for */
+    _Atomic bool has_spilled;
+    struct memory_source hbm;
+    struct host_side *host;
+    struct range *ranges;
+
+    /* Of the thread that holds the lock. */
+    struct context *context; /* null once the device has none */
+    bool pushed;
+    CUstreamCaptureMode outer_mode;
+};
+
+/* Null if the driver does not know the ordinal. */
+struct device *device_get(CUdevice ordinal);
+
+/* Those that device_get has returned, in order: pass null for the first. */
+struct device *device_next(const struct device *after);
+
+/* Takes the lock, relaxes the capture mode, and makes one of the device's contexts current, unless
+ * the caller names one that already is. */
+void device_enter(struct device *device, struct context *current);
+void device_leave(struct device *device);
+
+#define DEVICE_FOREACH(each)                                                                       \
+    for (struct device * (each) = device_next(NULL); (each); (each) = device_next(each))
+
+static inline uint64_t device_spilled(const struct device *device)
+{
+    return device->held[TIER_HOST];
+}
+
+static inline uint64_t less_or_zero(uint64_t from, uint64_t amount)
+{
+    return from > amount ? from - amount : 0;
+}
+
+#endif
