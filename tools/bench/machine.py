@@ -20,6 +20,7 @@ from typing import Any
 KIB, MIB, GIB = 1 << 10, 1 << 20, 1 << 30
 SIMULATED = "simulated"
 ANSWER_SECONDS = 120
+DEFAULT_CARD = 8 * GIB
 SMALLEST_CARD = 128 * MIB
 # The native baseline holds the largest workload, 2.5 cards, on the real card.
 BASELINE_CARDS = 3
@@ -186,10 +187,10 @@ class Machine:
         self.label: str = device["label"] if device else SIMULATED
         self.simulated = self.label == SIMULATED
         if not device or self.simulated:
-            self.card = card or 512 * MIB
+            self.card = card or DEFAULT_CARD
             return
         largest = device["free"] // BASELINE_CARDS // SMALLEST_CARD * SMALLEST_CARD
-        self.card = card or max(SMALLEST_CARD, min(8 * GIB, largest))
+        self.card = card or max(SMALLEST_CARD, min(DEFAULT_CARD, largest))
         if self.card > largest:
             raise BenchError(
                 f"a card of {size_text(self.card)} needs {BASELINE_CARDS} times that for the "
@@ -218,7 +219,10 @@ class Machine:
 
     def cramped(self, card: int, *flags: str) -> Job:
         """A preloaded job on a small card: a simulated one, or the real one under a cap."""
-        return self._start(flags if self.simulated else [f"--hbm={card // MIB}M", *flags], card)
+        if not self.simulated:
+            return self._start([f"--hbm={card // MIB}M", *flags], card)
+        # The simulator keeps these workloads' data in almost no RAM, whatever this machine has.
+        return self._start([f"--tiers=host={BASELINE_CARDS * card // MIB}M", *flags], card)
 
     def unaided(self, card: int) -> Job:
         """A job on a small card that cannot spill. Only the library can shrink a real one."""

@@ -87,7 +87,7 @@ def parse_arguments() -> argparse.Namespace:
     )
     add_machine_arguments(parser)
     option = parser.add_argument
-    option("--card", type=card_size, metavar="SIZE", help="default: 8G on a GPU, 512M simulated")
+    option("--card", type=card_size, metavar="SIZE", help="the card's size; 8G by default")
     option("--results", type=Path, metavar="FILE", help="append each figure as a line of JSON")
     option("--python", metavar="PATH", help="a Python with torch, transformers and accelerate")
     option(

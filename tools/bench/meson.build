@@ -5,3 +5,15 @@ bench_job = executable(
   ['job/launches.c', 'job/main.c', 'job/probes.c', 'job/tensors.c'],
   dependencies: test_support,
 )
+
+bench_needs = [bench_job, null_libcuda, libvrampool, vrampool_cli, sim_libcuda] + sim_standins
+alias_target('bench', bench_needs)
+
+test(
+  'bench',
+  find_program('python3'),
+  args: ['-B', files('smoke.py'), meson.project_build_root()],
+  depends: bench_needs,
+  suite: 'bench',
+  timeout: 180,
+)
