@@ -130,7 +130,7 @@ def move_operands(card, library):
         return [direct, digest(replayed)]
 
     digests = {"resident": results()}
-    pieces = ballast(1.25 * card)
+    pieces = ballast(1.75 * card)
     away = await_placement(operands, 1, lambda: [piece.add_(1) for piece in pieces])
     digests["spilled"] = results()
     pieces.clear()

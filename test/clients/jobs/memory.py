@@ -39,7 +39,9 @@ def fragment(card):
         check_ballast(tensors)
         del tensors
     backend = torch.cuda.get_allocator_backend()
-    if backend == "native" and all(s["is_expandable"] for s in torch.cuda.memory_snapshot()):
+    if backend != "native":  # only PyTorch's own allocator counts retries
+        return {"retries": None, "backend": backend}
+    if all(segment["is_expandable"] for segment in torch.cuda.memory_snapshot()):
         backend = "expandable"
     return {"retries": torch.cuda.memory_stats()["num_alloc_retries"], "backend": backend}
 
