@@ -12,7 +12,8 @@ integration_fixtures = [
     'layer',
     'fixtures/layer.c',
     dependencies: libdl,
-    link_args: ['-Wl,--enable-new-dtags', '-Wl,-rpath,$ORIGIN/private'],
+    link_args: '-Wl,--enable-new-dtags',
+    build_rpath: '$ORIGIN/private',
   ),
   executable(
     'old-program',
@@ -75,4 +76,28 @@ loader_tests = executable(
   ),
   include_directories: src_include,
   dependencies: integration_harness,
+)
+
+test(
+  'integration',
+  integration,
+  args: ['--jobs', '4'],
+  env: simulator_env,
+  depends: [integration_fixtures, libvrampool, sim_standins],
+  suite: 'integration',
+  timeout: 600,
+)
+
+downloads = meson.project_source_root() / '.deps'
+test(
+  'loading',
+  loader_tests,
+  env: {
+    'TEST_CUDA_HEADER': cuda_include / 'cuda.h',
+    'TEST_NVIDIA_DRIVER': downloads / 'driver/cuda-compat/libcuda.so.1',
+    'TEST_OLD_GLIBC': downloads / 'old-glibc/x86_64-conda-linux-gnu/sysroot',
+  },
+  depends: [integration_fixtures, libvrampool, sim_libcuda],
+  suite: 'integration',
+  timeout: 120,
 )

@@ -138,6 +138,17 @@ static CUgraphExec capture_nodes(struct operands operands)
     return capture_end(stream);
 }
 
+static CUDA_MEMSET_NODE_PARAMS describe_clearing(struct buffer buffer)
+{
+    return (CUDA_MEMSET_NODE_PARAMS){
+        .dst = buffer.at, .elementSize = 4, .width = buffer.bytes / 4, .height = 1};
+}
+
+static void check_cleared(struct buffer buffer)
+{
+    CHECK_EQ(gpu_read_sum(buffer.at, words_of(buffer), host_word(), main_stream), 0);
+}
+
 static CUgraphExec build_nodes(struct operands operands)
 {
     size_t words = words_of(operands.counted);
@@ -152,12 +163,7 @@ static CUgraphExec build_nodes(struct operands operands)
     copy.srcMemoryType = copy.dstMemoryType = CU_MEMORYTYPE_DEVICE;
     copy.srcDevice = operands.source.at;
     copy.dstDevice = operands.copy.at;
-    CUDA_MEMSET_NODE_PARAMS set = {
-        .dst = operands.cleared.at,
-        .elementSize = 4,
-        .width = operands.cleared.bytes / 4,
-        .height = 1,
-    };
+    CUDA_MEMSET_NODE_PARAMS set = describe_clearing(operands.cleared);
     CUgraph graph, child;
     CUgraphNode node;
     CU(cuGraphCreate(&graph, 0));
@@ -178,11 +184,14 @@ static void replay_and_check(CUgraphExec graph, struct operands *operands)
     operands->copy.seed = operands->source.seed;
     buffer_check(operands->counted);
     buffer_check(operands->copy);
-    /* Zeros in place of the fill leave a sum of zero. */
-    CHECK_EQ(
-        gpu_read_sum(operands->cleared.at, words_of(operands->cleared), host_word(), main_stream),
-        0);
+    check_cleared(operands->cleared);
     operands->cleared = buffer_adopt(operands->cleared.at, operands->cleared.bytes);
+}
+
+static size_t operands_in_hbm(struct operands operands)
+{
+    return in_hbm(operands.counted) + in_hbm(operands.source) + in_hbm(operands.copy) +
+           in_hbm(operands.cleared);
 }
 
 static void graph_across_moves(CUgraphExec (*make)(struct operands))
@@ -195,16 +204,11 @@ static void graph_across_moves(CUgraphExec (*make)(struct operands))
     replay_and_check(graph, &operands);
 
     struct buffer ballast = push_out(operands.counted);
+    AWAIT(operands_in_hbm(operands) == 0, buffer_sweep(ballast));
     replay_and_check(graph, &operands);
-    CHECK(is_resident(operands.source) && is_resident(operands.copy));
-    CHECK(is_resident(operands.cleared));
-    let_return(operands.counted, ballast);
+    buffer_retire(ballast);
+    AWAIT(operands_in_hbm(operands) == 4 * bytes, sleep_ms(5));
     replay_and_check(graph, &operands);
-
-    CU(cuGraphExecDestroy(graph));
-    ballast = push_out(operands.copy);
-    AWAIT(in_hbm(operands.source) + in_hbm(operands.cleared) == 0, buffer_sweep(ballast));
-    buffer_check(operands.copy);
 }
 
 static void captured_nodes(void)
@@ -217,6 +221,26 @@ static void built_nodes(void)
     graph_across_moves(build_nodes);
 }
 
+/* The new operand was never in the graph that was instantiated. */
+static void updated_memset_node(void)
+{
+    job_open();
+    struct buffer first = buffer_new(card / 16), second = buffer_new(card / 16);
+    CUDA_MEMSET_NODE_PARAMS set = describe_clearing(first);
+    CUgraph graph;
+    CUgraphNode node;
+    CUgraphExec executable;
+    CU(cuGraphCreate(&graph, 0));
+    CU(cuGraphAddMemsetNode(&node, graph, NULL, 0, &set, gpu.context));
+    CU(cuGraphInstantiate(&executable, graph, 0));
+    set = describe_clearing(second);
+    CU(cuGraphExecMemsetNodeSetParams(executable, node, &set, gpu.context));
+    push_out(second);
+    replay(executable);
+    check_cleared(second);
+    buffer_check(first);
+}
+
 const struct test_case capture_cases[] = {
     {.name = "capture/hundreds-under-pressure", .run = hundreds_of_captures, .timeout_s = 120},
     {.name = "capture/spill-inside", .run = spill_during_capture},
@@ -224,5 +248,6 @@ const struct test_case capture_cases[] = {
     {.name = "capture/moves-wait-for-the-last", .run = moves_wait_for_the_last_capture},
     {.name = "capture/captured-copy-and-memset-nodes", .run = captured_nodes},
     {.name = "capture/built-copy-and-memset-nodes", .run = built_nodes},
+    {.name = "capture/updated-memset-node", .run = updated_memset_node},
     {0},
 };

@@ -22,13 +22,13 @@ static void check_call(int result, const double *seen)
 
 static void check_moves_have_stopped(struct overflow overflow)
 {
-    CHECK_EQ(count_messages(test_current()->data), 1);
     size_t moves = events_count(EVENT_MOVE);
     heat_at_length(overflow.spilled);
     struct buffer late = buffer_new(card / 2);
     buffer_retire(overflow.ballast);
     idle_at_length();
     CHECK_EQ(events_count(EVENT_MOVE), moves);
+    CHECK_EQ(count_messages(test_current()->data), 1);
     buffer_retire(late);
     buffer_retire(overflow.spilled);
 }

@@ -22,7 +22,8 @@ static void by_parameters(struct buffer *hot)
     buffer_add(hot, 1, main_stream);
 }
 
-/* As PyTorch's foreach kernels get their tensors. */
+/* As PyTorch's foreach kernels get their tensors. Heat follows time, so a kernel this short must
+ * run often to warm even a small buffer. */
 static void by_struct(struct buffer *hot)
 {
     static CUfunction kernel;
@@ -30,7 +31,8 @@ static void by_struct(struct buffer *hot)
     if (!kernel)
         kernel = load_idle_kernel(&module, ".param .u32 flags, .param .align 8 .b8 tensors[3200]");
     CUdeviceptr tensors[400] = {[333] = hot->at};
-    CU(gpu_launch(kernel, words_of(*hot), (void *[]){&(unsigned){0}, tensors}, main_stream));
+    for (int i = 0; i < 100; i++)
+        CU(gpu_launch(kernel, words_of(*hot), (void *[]){&(unsigned){0}, tensors}, main_stream));
 }
 
 /* As NCCL launches. */
@@ -91,7 +93,7 @@ static void hot_data_moves_in(void)
 {
     const struct signal *signal = test_current()->data;
     job_open();
-    struct overflow overflow = overflow_new(card / 4);
+    struct overflow overflow = overflow_new(signal->touch == by_struct ? GRANULE : card / 4);
     struct buffer cold = buffer_new(card / 2);
     AWAIT(is_resident(overflow.spilled), {
         signal->touch(&overflow.spilled);

@@ -105,7 +105,8 @@ static void absurd_sizes(void)
         CHECK(cuMemAllocPitch(&at, &pitch, sizes[i], 2, 4) != CUDA_SUCCESS);
     }
     CHECK_EQ(free_bytes(), card / 2);
-    CHECK_EQ(count_messages("spill"), count_messages("out of memory"));
+    CHECK(count_messages("out of memory") >= 1);
+    CHECK(is_resident(first));
     buffer_retire(first);
 }
 

@@ -157,6 +157,14 @@ static void *copy_behind_the_wait(void *argument)
     return NULL;
 }
 
+/* By about as long as the gate's first deadline. */
+static bool sweep_is_held_up(struct buffer buffer)
+{
+    double started = test_wall_seconds();
+    buffer_sweep(buffer);
+    return test_wall_seconds() - started > 0.3;
+}
+
 /*
  * A stream waits for a word that is only written later, as a collective waits for its peer. A
  * drain cannot finish, and a gate that stayed closed would hold back the write. With data set,
@@ -177,6 +185,7 @@ static void waiting_kernel(void)
     if (copies)
         CHECK(pthread_create(&copier, NULL, copy_behind_the_wait, &overflow.ballast) == 0);
 
+    AWAIT(sweep_is_held_up(overflow.spilled), sleep_ms(5));
     heat_at_length(overflow.spilled);
     CHECK_EQ(in_hbm(overflow.spilled), 0);
     struct buffer late = buffer_new(card / 8);

@@ -12,6 +12,7 @@ static const struct attribute {
     enum {
         EQUAL,
         FROM_BASE, /* equal once the allocation's address is taken off */
+        LACKING,   /* a capability that redirected memory must admit to lacking */
         OWN        /* differs between allocations, even native ones */
     } comparison;
 } attributes[] = {
@@ -27,7 +28,7 @@ static const struct attribute {
     ROW(BUFFER_ID, OWN),
     ROW(IS_MANAGED, EQUAL),
     ROW(DEVICE_ORDINAL, EQUAL),
-    ROW(IS_LEGACY_CUDA_IPC_CAPABLE, EQUAL),
+    ROW(IS_LEGACY_CUDA_IPC_CAPABLE, LACKING),
     ROW(RANGE_START_ADDR, FROM_BASE),
     ROW(RANGE_SIZE, EQUAL),
     ROW(MAPPED, EQUAL),
@@ -38,7 +39,7 @@ static const struct attribute {
     ROW(MAPPING_SIZE, EQUAL),
     ROW(MAPPING_BASE_ADDR, FROM_BASE),
     ROW(MEMORY_BLOCK_ID, OWN),
-    ROW(IS_HW_DECOMPRESS_CAPABLE, EQUAL),
+    ROW(IS_HW_DECOMPRESS_CAPABLE, LACKING),
 };
 
 enum {
@@ -93,6 +94,8 @@ static void compare(const char *when, const struct answers *ours, const struct a
         for (size_t n = 0; same && n < PLACES * FORMS; n++) {
             struct answer a = ours->to[n / FORMS][i][n % FORMS];
             struct answer b = wanted->to[n / FORMS][i][n % FORMS];
+            if (attributes[i].comparison == LACKING)
+                b.value &= ~(uint64_t)1;
             same = a.result == b.result && (any_value || a.value == b.value);
             EXPECT_MSG(same, "%s, %s (form %zu) gives %d and %#" PRIx64 ", not %d and %#" PRIx64,
                        when, attributes[i].name, n % FORMS, a.result, a.value, b.result, b.value);
@@ -149,13 +152,19 @@ static void registered_pointers_answer_as_native(void)
     compare("in registered memory", &ours, &native, false);
 }
 
-/* RDMA libraries set this before they register memory behind CUDA's back. */
+/* RDMA libraries set this before they register memory behind CUDA's back. It may fail on
+ * spilled memory, if it says why. */
 static void sync_memops_fixes_memory_in_hbm(void)
 {
     job_open();
     struct overflow overflow = overflow_new(card / 4);
     unsigned set = 1;
-    CU(cuPointerSetAttribute(&set, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, overflow.spilled.at));
+    if (cuPointerSetAttribute(&set, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, overflow.spilled.at) !=
+        CUDA_SUCCESS) {
+        CHECK_EQ(count_messages("GPUDirect"), 1);
+        pull_in(overflow.spilled);
+        CU(cuPointerSetAttribute(&set, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, overflow.spilled.at));
+    }
     CHECK(is_resident(overflow.spilled));
     heat_at_length(overflow.ballast);
     CHECK(is_resident(overflow.spilled));

@@ -112,6 +112,15 @@ static void never_during_capture(void)
     buffer_retire(buffer_adopt(at, card / 2));
 }
 
+/* While a private pool is in use PyTorch does not retry, though no stream is capturing. */
+static void never_with_a_private_pool(void)
+{
+    open_with_callers(PYTORCH, RUNTIME);
+    void *pytorch = open_library(test_scratch_path(PYTORCH), RTLD_NOLOAD);
+    ++*(uint64_t *)need_symbol(pytorch, CALLER_NEXT_POOL);
+    buffer_retire(granted(card + card / 4));
+}
+
 /* Growing sizes defeat the cache: the live data fits, but not with the dead blocks beside it. */
 static void dead_cache_never_spills(void)
 {
@@ -157,6 +166,7 @@ const struct test_case refusal_cases[] = {
     {.name = "refusal/retry-survives-a-cache-flush", .run = retry_survives_a_cache_flush},
     {.name = "refusal/again-after-a-tenth", .run = refuses_again_after_a_tenth},
     {.name = "refusal/not-during-capture", .run = never_during_capture},
+    {.name = "refusal/not-with-a-private-pool", .run = never_with_a_private_pool},
     {.name = "refusal/dead-cache-never-spills",
      .run = dead_cache_never_spills,
      .verify = refused_and_never_spilled},

@@ -114,8 +114,8 @@ static void stress(void)
     job_open();
     test_figure("seed", seed);
     size_t before = free_bytes();
-    for (unsigned short i = 0; i < THREADS; i++) {
-        workers[i] = (struct worker){.random = {0x330e, i, seed}};
+    for (size_t i = 0; i < THREADS; i++) {
+        workers[i] = (struct worker){.random = {0x330e, (unsigned short)i, seed}};
         CHECK(pthread_create(&workers[i].thread, NULL, work, &workers[i]) == 0);
     }
     AWAIT(events_count(EVENT_MOVE) >= MIN_MOVES, sleep_ms(20));

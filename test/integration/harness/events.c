@@ -1,7 +1,7 @@
 #include "events.h"
 
 #include "json.h"
-#include "runner.h"
+#include "process.h"
 
 #include <fcntl.h>
 #include <stdlib.h>
@@ -66,9 +66,7 @@ static void parse_from(int file, size_t bytes)
     char *text = calloc(bytes + 1, 1);
     CHECK(text && pread(file, text, bytes, (off_t)parsed_bytes) == (ssize_t)bytes);
     for (char *line = text, *end; (end = strchr(line, '\n')); line = end + 1) {
-        char *copy = strndup(line, (size_t)(end - line));
-        CHECK(copy);
-        parse_line(copy);
+        parse_line(text_of("%.*s", (int)(end - line), line));
         parsed_bytes += (size_t)(end - line) + 1;
     }
     free(text);

@@ -50,6 +50,19 @@ static CUDA_MEMCPY3D describe_3d(struct request r)
     };
 }
 
+#define READ_AT_ONCE CU_MEMCPY_SRC_ACCESS_ORDER_DURING_API_CALL
+
+static CUDA_MEMCPY3D_BATCH_OP describe_upload(struct request r)
+{
+    CUmemcpy3DOperand to = {.type = CU_MEMCPY_OPERAND_TYPE_POINTER};
+    to.op.ptr.rowLength = PITCH;
+    to.op.ptr.layerHeight = r.rows / SLICES;
+    CUmemcpy3DOperand from = to;
+    to.op.ptr.ptr = r.to;
+    from.op.ptr.ptr = (CUdeviceptr)r.host;
+    return (CUDA_MEMCPY3D_BATCH_OP){from, to, {r.width, r.rows / SLICES, SLICES}, READ_AT_ONCE, 0};
+}
+
 enum traits {
     SETS = 1,     /* else it copies */
     PITCHED = 2,  /* else it is linear */
@@ -75,7 +88,10 @@ enum traits {
     X(cuMemsetD2D8, 1, SETS | PITCHED | BLOCKING, r.to, PITCH, (uint8_t)r.value, r.width, r.rows)  \
     X(cuMemcpy2DAsync, 1, PITCHED, &flat, r.stream)                                                \
     X(cuMemsetD2D32Async, 4, SETS | PITCHED, r.to, PITCH, r.value, r.width, r.rows, r.stream)      \
-    X(cuMemcpy3DAsync, 1, PITCHED, &deep, r.stream)
+    X(cuMemcpyBatchAsync, 1, 0, &r.to, &(CUdeviceptr){(CUdeviceptr)r.host}, &r.count, 1,           \
+      &(CUmemcpyAttributes){.srcAccessOrder = READ_AT_ONCE}, &(size_t){0}, 1, r.stream)            \
+    X(cuMemcpy3DAsync, 1, PITCHED, &deep, r.stream)                                                \
+    X(cuMemcpy3DBatchAsync, 1, PITCHED, 1, &box, 0, r.stream)
 
 enum kind {
 #define AS_KIND(name, ...) KIND_##name,
@@ -98,6 +114,7 @@ static CUresult submit(enum kind kind, struct request r)
 {
     CUDA_MEMCPY2D flat = describe_2d(r);
     CUDA_MEMCPY3D deep = describe_3d(r);
+    CUDA_MEMCPY3D_BATCH_OP box = describe_upload(r);
     switch (kind) {
 #define AS_CALL(name, element, traits, ...)                                                        \
     case KIND_##name:                                                                              \
@@ -198,7 +215,7 @@ void mirror_check(struct mirror mirror, CUstream stream, const char *after)
 {
     static _Thread_local unsigned char *actual;
     static _Thread_local size_t capacity;
-    if (capacity < mirror.bytes) {
+    if (!actual || capacity < mirror.bytes) {
         free(actual);
         actual = malloc(capacity = mirror.bytes);
         CHECK(actual);

@@ -4,6 +4,80 @@
 #include <stdlib.h>
 #include <string.h>
 
+static const char *const table[] = {
+    "dlopen",
+    "dlsym",
+#define ENTRY(name, handler) #name,
+#include "hooks/entries.h"
+    NULL,
+};
+
+static void exports_match_the_table(void)
+{
+    struct object library = object_read(preload_path());
+    for (size_t i = 0; i < library.exports.count; i++)
+        EXPECT_MSG(name_matches(library.exports.all[i], table), "%s is extra",
+                   library.exports.all[i]);
+    for (const char *const *name = table; *name; name++)
+        EXPECT_MSG(names_have(library.exports, *name), "%s is missing", *name);
+    /* An export with a version would not satisfy an import that asks for another. */
+    CHECK(!library.defines_versions);
+}
+
+/* A misspelt row would hook nothing. */
+static void exports_are_the_drivers(void)
+{
+    struct names driver = object_read(need_download("TEST_NVIDIA_DRIVER")).exports;
+    struct names ours = object_read(preload_path()).exports;
+    for (size_t i = 0; i < ours.count; i++)
+        EXPECT_MSG(names_have(driver, ours.all[i]) || strncmp(ours.all[i], "dl", 2) == 0,
+                   "the driver has no %s", ours.all[i]);
+}
+
+/* Parameters that can name device memory or carry work. */
+static const char *const risky_parameters[] = {
+    "*CUdeviceptr [!*]*", "*CUstream [!*]*",         "*CUgraphExec [!*]*",
+    "*CUDA_MEMCPY*",      "*CUDA_MEMSET_NODE*",      "*CUDA_KERNEL_NODE*",
+    "*CUlaunchConfig*",   "*CUgraphNodeParams [*]*", NULL,
+};
+
+/* Calls that have such a parameter, and why each is safe without a hook. */
+static const char *const exempt[] = {
+    /* They read or wait, and start nothing. */
+    "cuStream@(Get*|IsCapturing|Query|Synchronize)",
+    "cuGraph*Get@(Params|Flags|Enabled)",
+    "cuOccupancy*",
+    /* They change only order, settings, or nodes that hold no device address. */
+    "cuStream@(CopyAttributes|UpdateCaptureDependencies)",
+    "cuGraphExec@(Host|EventRecord|EventWait|ExternalSemaphores*)NodeSet*",
+    /* Their addresses are never pooled memory. */
+    "cuMemAddress@(Reserve|Free)",
+    "cuIpcCloseMemHandle",
+    NULL,
+};
+
+/* Independent of the library's table: goes by the declarations in cuda.h. */
+static void exports_cover_the_header(void)
+{
+    static const char marker[] = "CUresult CUDAAPI ";
+    struct names exports = object_read(preload_path()).exports;
+    char *header = test_read_file(need_download("TEST_CUDA_HEADER"));
+    size_t risky = 0;
+    for (char *rest = header; (rest = strstr(rest, marker));) {
+        rest += sizeof marker - 1;
+        char *name = strsep(&rest, " (");
+        const char *parameters = strsep(&rest, ";");
+        if (!name_matches(parameters, risky_parameters))
+            continue;
+        risky++;
+        const char *family = text_of("%.*s", (int)strcspn(name, "_"), name);
+        EXPECT_MSG(names_have(exports, name) || name_matches(family, exempt), "%s(%s has no hook",
+                   name, parameters);
+    }
+    CHECK(risky > 150);
+    free(header);
+}
+
 static void needs_only_glibc(void)
 {
     static const char *const glibc[] = {"libc.so.6", "libdl.so.2", "libpthread.so.0",
@@ -33,6 +107,9 @@ static void runs_on_old_glibc(void)
 }
 
 const struct test_case binary_cases[] = {
+    {.name = "binary/exports-match-the-table", .run = exports_match_the_table},
+    {.name = "binary/exports-are-the-drivers", .run = exports_are_the_drivers},
+    {.name = "binary/exports-cover-cuda-h", .run = exports_cover_the_header},
     {.name = "binary/needs-only-glibc", .run = needs_only_glibc},
     {.name = "binary/runs-on-old-glibc", .run = runs_on_old_glibc},
     {0},

@@ -8,9 +8,9 @@
 
 /* What allocates, frees or submits work, judged from the names alone. */
 static const char *const must_be_hooked[] = {
-    "cuMemAlloc?(Pitch)?(_v2)",
-    "cuMemAlloc?(FromPool)Async*",
-    "cuMemCreate",
+    "cuMemAlloc*",
+    "cuMem@(Create|HostAlloc)",
+    "cu?(Mipmapped)Array?(3D)Create*",
     "cuMemFree?(_v2|Async*)",
     "cuMemcpy*",
     "cuMemset*",
