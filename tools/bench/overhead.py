@@ -12,7 +12,13 @@ DRIVER = "tools/bench/null"
 ALLOCATIONS = 100_000
 ALLOCATION_MIB = 2
 ROUNDS = 5
+FLAT_OUT = 0
+DRIVER_RATE = 200_000  # launches a second, at the 5 us that a real driver takes for each
 PARAMETER_BYTES = 32, 500, 4096
+# Threads, and launches a second in all. Launches that outrun the sampler go unexamined and look
+# cheap, so spilled ones are paced: as fast as a real driver takes them, and a tenth of that.
+FITTING_PACES = (1, FLAT_OUT), (8, FLAT_OUT)
+SPILLED_PACES = (1, DRIVER_RATE), (8, DRIVER_RATE), (1, DRIVER_RATE // 10)
 
 
 def label() -> str:
@@ -33,6 +39,15 @@ def check_spill(job: Job, *, expected: bool) -> None:
         raise BenchError("the job did not spill" if expected else "a job that fits has spilled")
 
 
+def added(native: Job, ours: Job, size: int, threads: int, rate: int) -> dict[str, list[float]]:
+    """Each figure of the preloaded job less the native one's, over rounds taken in turn."""
+    rounds = [
+        [job.ask("launches", size, threads, time, rate) for job, time in ((native, 20), (ours, 80))]
+        for _ in range(ROUNDS)
+    ]
+    return {key: [within[key] - without[key] for without, within in rounds] for key in rounds[0][0]}
+
+
 def launch(machine: Machine, report: Report, *, spilled: bool) -> None:
     """CPU time that the launching thread spends beyond what a native process's does."""
     state = "spilled" if spilled else "all on the card"
@@ -44,19 +59,18 @@ def launch(machine: Machine, report: Report, *, spilled: bool) -> None:
     ):
         costs = [job.ask("hold", ALLOCATIONS)["seconds"] for job in (native, ours)]
         check_spill(ours, expected=spilled)
-        background = []
         for size in PARAMETER_BYTES:
-            for threads in 1, 8:
-                added = []
-                for _ in range(ROUNDS):
-                    without = native.ask("launches", size, threads, 20)
-                    within = ours.ask("launches", size, threads, 60)
-                    added.append((within["seconds"] - without["seconds"]) * 1e9)
-                    background.append(100 * (within["other_cores"] - without["other_cores"]))
+            cores = []
+            for threads, rate in SPILLED_PACES if spilled else FITTING_PACES:
+                figures = added(native, ours, size, threads, rate)
+                cores += figures["other_cores"]
                 name = f"{size} B of parameters, {threads} thread{'s' * (threads > 1)}"
-                report.figure(name, added, "ns", at_most(300 if spilled else 30))
-        if spilled:
-            report.figure("the sampler's share of a core", background, "%")
+                name += f", {rate:,}/s" if rate else ""
+                nanoseconds = [seconds * 1e9 for seconds in figures["seconds"]]
+                report.figure(name, nanoseconds, "ns", at_most(300 if spilled else 30))
+            if spilled:
+                name = f"{size} B, the sampler's share of a core"
+                report.figure(name, [100 * share for share in cores], "%")
         report.figure("time added to an allocation", [(costs[1] - costs[0]) * 1e9], "ns")
 
 
@@ -66,14 +80,15 @@ def anonymous_bytes(job: Job) -> int:
     return KIB * sum(map(int, re.findall(r"^Anonymous:\s*(\d+)", maps, re.MULTILINE)))
 
 
-def peak_while_launching(job: Job, allocations: int) -> int:
+def peak_while_launching(job: Job, allocations: int, milliseconds: int) -> int:
     """Sampled all along, as the planner's scratch memory may come and go."""
     job.ask("hold", allocations)
     peak = anonymous_bytes(job)
-    job.send("launches", PARAMETER_BYTES[0], 8, 300)
-    while not job.is_answering(0.005):
-        peak = max(peak, anonymous_bytes(job))
-    job.receive()
+    for size in PARAMETER_BYTES:
+        job.send("launches", size, 8, milliseconds, DRIVER_RATE)
+        while not job.is_answering(0.005):
+            peak = max(peak, anonymous_bytes(job))
+        job.receive()
     return peak
 
 
@@ -82,9 +97,9 @@ def memory(machine: Machine, report: Report) -> None:
     report.heading("the library's own host memory, spilled and launching", label())
     for allocations in 1000, ALLOCATIONS:
         with machine.build.start(driver=DRIVER) as native:
-            without = peak_while_launching(native, allocations)
+            without = peak_while_launching(native, allocations, 20)
         with machine.build.start(spilling(allocations), driver=DRIVER, logged=False) as ours:
-            added = peak_while_launching(ours, allocations) - without
+            extra = peak_while_launching(ours, allocations, 600) - without
             check_spill(ours, expected=True)
         target = at_most(16 + 256 * allocations / MIB)
-        report.figure(f"{allocations:,} allocations", [added / MIB], "MiB", target)
+        report.figure(f"{allocations:,} allocations", [extra / MIB], "MiB", target)

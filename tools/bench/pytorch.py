@@ -69,7 +69,7 @@ def generate(machine: Machine, report: Report) -> None:
         "vrampool": ([stage.cap], 12, 0),
         "first-fit": ([stage.cap, "--policy=first-fit"], 2, 0),
         # accelerate leaves room for one offloaded layer, but none for activations or workspace.
-        "accelerate": ([stage.cap, "--engine=off"], 1, stage.card * 15 // 16),
+        "accelerate": ([stage.cap, "--engine=off"], 1, stage.card * 15 // 16 - 64 * MIB),
     }
     with stage.start(None, *(flags for flags, _, _ in peers.values())) as (native, *jobs):
         model = stage.load(native, 1.5)

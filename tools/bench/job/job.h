@@ -21,6 +21,8 @@ void probe_allocation(const uint64_t *arguments); /* BYTES */
 
 /* These two need the null driver, which alone has their kernels. */
 void launches_hold(const uint64_t *arguments); /* ALLOCATIONS */
-void launches_time(const uint64_t *arguments); /* PARAMETER_BYTES THREADS MILLISECONDS */
+
+/* PARAMETER_BYTES THREADS MILLISECONDS RATE, where a RATE of 0 launches a second is flat out */
+void launches_time(const uint64_t *arguments);
 
 #endif

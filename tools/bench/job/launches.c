@@ -7,10 +7,12 @@
 #include <stdlib.h>
 #include <string.h>
 #include <time.h>
+#include <unistd.h>
 
 enum {
     MAX_THREADS = 64,
-    LAUNCHES_PER_CLOCK_READING = 1024,
+    PACED_BURST = 64, /* launches between two readings of the clock */
+    FLAT_OUT_BURST = 4096,
     INTERIOR_OFFSET = 4096 /* a tensor seldom begins where its allocation does */
 };
 
@@ -19,8 +21,9 @@ static CUdeviceptr *pointers;
 static size_t pointer_count;
 
 struct launcher {
-    const struct null_kernel *kernel;
+    _Alignas(128) const struct null_kernel *kernel; /* no two threads share a cache line */
     CUfunction function;
+    double interval; /* between launches, on average; 0 for flat out */
     double end;
     size_t next;
     uint64_t launches;
@@ -53,11 +56,23 @@ void launches_hold(const uint64_t *arguments)
            (cpu_seconds(CLOCK_THREAD_CPUTIME_ID) - start) / (double)pointer_count);
 }
 
+static void launch_burst(struct launcher *launcher, void **parameters, int launches)
+{
+    size_t count = launcher->kernel->pointers;
+    for (int i = 0; i < launches; i++) {
+        if (launcher->next + count > pointer_count)
+            launcher->next = 0;
+        memcpy(parameters[0], &pointers[launcher->next], count * sizeof *pointers);
+        launcher->next += count;
+        CU(cuLaunchKernel(launcher->function, 1, 1, 1, GPU_BLOCK_THREADS, 1, 1, 0, job_stream,
+                          parameters, NULL));
+    }
+    launcher->launches += (uint64_t)launches;
+}
+
 static void *launch_until_end(void *argument)
 {
-    /* A private copy, as neighbouring launchers share cache lines. */
-    struct launcher self = *(struct launcher *)argument;
-    const struct null_kernel *kernel = self.kernel;
+    struct launcher *launcher = argument;
     uint64_t block[NULL_KERNEL_MAX_WORDS];
     void *parameters[NULL_KERNEL_MAX_WORDS];
     for (size_t i = 0; i < NULL_KERNEL_MAX_WORDS; i++) {
@@ -65,20 +80,16 @@ static void *launch_until_end(void *argument)
         parameters[i] = &block[i];
     }
     CU(cuCtxSetCurrent(gpu.context));
-    double start = cpu_seconds(CLOCK_THREAD_CPUTIME_ID);
-    do {
-        for (int i = 0; i < LAUNCHES_PER_CLOCK_READING; i++) {
-            if (self.next + kernel->pointers > pointer_count)
-                self.next = 0;
-            memcpy(block, &pointers[self.next], kernel->pointers * sizeof *pointers);
-            self.next += kernel->pointers;
-            CU(cuLaunchKernel(self.function, 1, 1, 1, GPU_BLOCK_THREADS, 1, 1, 0, job_stream,
-                              parameters, NULL));
-        }
-        self.launches += LAUNCHES_PER_CLOCK_READING;
-    } while (test_wall_seconds() < self.end);
-    ((struct launcher *)argument)->cpu_seconds = cpu_seconds(CLOCK_THREAD_CPUTIME_ID) - start;
-    ((struct launcher *)argument)->launches = self.launches;
+    double begun = test_wall_seconds();
+    for (double now = begun; now < launcher->end;) {
+        double start = cpu_seconds(CLOCK_THREAD_CPUTIME_ID);
+        launch_burst(launcher, parameters, launcher->interval > 0 ? PACED_BURST : FLAT_OUT_BURST);
+        launcher->cpu_seconds += cpu_seconds(CLOCK_THREAD_CPUTIME_ID) - start;
+        double due = begun + launcher->interval * (double)launcher->launches;
+        now = test_wall_seconds();
+        if (due > now)
+            usleep((useconds_t)((due - now) * 1e6));
+    }
     return NULL;
 }
 
@@ -101,6 +112,7 @@ void launches_time(const uint64_t *arguments)
     double start = test_wall_seconds();
     double process_start = cpu_seconds(CLOCK_PROCESS_CPUTIME_ID);
     model.end = start + (double)arguments[2] * 1e-3;
+    model.interval = arguments[3] ? (double)threads / (double)arguments[3] : 0;
     for (size_t i = 0; i < threads; i++) {
         launchers[i] = model;
         launchers[i].next = pointer_count / threads * i;

@@ -22,7 +22,7 @@ static const struct command {
     {"loop", 4, tensors_loop},           {"finish", 0, tensors_finish},
     {"device", 0, probe_device},         {"link", 1, probe_link},
     {"allocation", 1, probe_allocation}, {"hold", 1, launches_hold},
-    {"launches", 3, launches_time},
+    {"launches", 4, launches_time},
 };
 
 CUstream job_stream;
