@@ -203,6 +203,9 @@ class Machine:
             with job:
                 return job.ask("device")
         except BenchError as error:
+            # Any other failure is a fault on a real card, which the simulator must not hide.
+            if not any(sign in str(error) for sign in ("libcuda.so.1", "cuInit")):
+                raise
             self._why_no_gpu = str(error).splitlines()[-1].split(": ", 2)[-1]
             return None
 

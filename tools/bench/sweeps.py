@@ -119,7 +119,7 @@ def decode(machine: Machine, report: Report, card: int, data: Data, target: Targ
     bound = machine.bound(sum(data.sizes), card, native_seconds(machine, data))
     with report.attempt("auto"), machine.cramped(card) as job:
         data.allocate(job)
-        loop(job, data.everything, 8, 300)
+        loop(job, data.everything, 8, 1000)
         settling = job.moves()
         steps = loop(job, data.everything, 8, 300)
         moves = job.moves() - settling
