@@ -41,7 +41,6 @@ static void overflow_every_way(void)
 
 static void overflow_into_registered_memory(void)
 {
-    job_needs_simulator("needs a driver that refuses host handles");
     job_open();
     struct buffer first = buffer_new(card / 2);
     struct mirror large = mirror_new(card + card / 4, 1, main_stream);

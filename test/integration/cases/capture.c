@@ -48,6 +48,7 @@ static void hundreds_of_captures(void)
         if (i == GRAPHS / 2) {
             capture_relax_thread();
             late.at = allocate(card / 4);
+            capture_restore_thread();
         }
         sleep_ms(i % 10 ? 1 : 15); /* the longer spans a tick of the sampler */
         buffer_add(&part, 3, stream);
@@ -103,19 +104,19 @@ static void free_during_capture(void)
     buffer_retire(overflow.spilled);
 }
 
+/* Calls that fail must count neither as opening a capture nor as closing one. */
 static void moves_wait_for_the_last_capture(void)
 {
     job_open();
     struct overflow overflow = overflow_new(card / 4);
     CUstream streams[] = {new_stream(), new_stream()};
     capture_relax_thread();
+    CHECK(cuStreamBeginCapture(main_stream, (CUstreamCaptureMode)99) != CUDA_SUCCESS);
     capture_begin(streams[0]);
     capture_begin(streams[1]);
-    CU_IS(cuStreamBeginCapture(streams[1], CU_STREAM_CAPTURE_MODE_GLOBAL),
-          CUDA_ERROR_ILLEGAL_STATE);
     capture_end(streams[0]);
     CUgraph none;
-    CU_IS(cuStreamEndCapture(streams[0], &none), CUDA_ERROR_ILLEGAL_STATE);
+    CHECK(cuStreamEndCapture(streams[0], &none) != CUDA_SUCCESS);
     heat_at_length(overflow.spilled);
     CHECK_EQ(in_hbm(overflow.spilled), 0);
     capture_end(streams[1]);
@@ -244,7 +245,7 @@ static void updated_memset_node(void)
 const struct test_case capture_cases[] = {
     {.name = "capture/hundreds-under-pressure", .run = hundreds_of_captures, .timeout_s = 120},
     {.name = "capture/spill-inside", .run = spill_during_capture},
-    {.name = "capture/free-inside", .run = free_during_capture},
+    {.name = "capture/free-inside", .run = free_during_capture, {LATE_WORK}},
     {.name = "capture/moves-wait-for-the-last", .run = moves_wait_for_the_last_capture},
     {.name = "capture/captured-copy-and-memset-nodes", .run = captured_nodes},
     {.name = "capture/built-copy-and-memset-nodes", .run = built_nodes},

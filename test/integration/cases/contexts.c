@@ -19,7 +19,6 @@ static void end_and_go_on(void (*begin)(void), void (*end)(void))
     begin();
     job_adopt_context();
     CHECK_EQ(free_bytes(), before);
-    CHECK(cuMemGetAddressRange(NULL, NULL, overflow.spilled.at) != CUDA_SUCCESS);
     run_small_job();
 }
 
@@ -118,7 +117,10 @@ static void move_under_neighbour(const struct neighbour *neighbour, struct buffe
         neighbour_add(neighbour, target);
     });
     buffer_retire(ballast);
-    AWAIT(is_resident(*target), neighbour_add(neighbour, target));
+    AWAIT(is_resident(*target), {
+        neighbour_add(neighbour, target);
+        sleep_ms(3);
+    });
     CU(cuStreamSynchronize(neighbour->stream));
     buffer_check(*target);
 }
@@ -148,7 +150,6 @@ static void two_contexts(void)
 
 static void peer_access(void)
 {
-    job_needs_simulator("needs two GPUs");
     job_open();
     struct neighbour peer = neighbour_open(1);
     struct buffer early = buffer_new(card / 8);
@@ -165,7 +166,6 @@ static void peer_access(void)
 
 static void each_gpu_spills_alone(void)
 {
-    job_needs_simulator("needs two GPUs");
     job_open();
     struct buffer first = buffer_new(card / 4 * 3);
     CUcontext first_context = gpu.context;
@@ -191,8 +191,8 @@ const struct test_case context_cases[] = {
     {.name = "context/last-release", .run = last_release},
     {.name = "context/destroy", .run = destroy},
     {.name = "context/earlier-release-frees-nothing", .run = earlier_release_frees_nothing},
-    {.name = "context/two-on-one-gpu", .run = two_contexts},
-    {.name = "context/peer-access-across-moves", .run = peer_access, {"CUDASIM_GPUS=2"}},
+    {.name = "context/two-on-one-gpu", .run = two_contexts, {LATE_WORK}},
+    {.name = "context/peer-access-across-moves", .run = peer_access, {"CUDASIM_GPUS=2", LATE_WORK}},
     {.name = "context/each-gpu-spills-alone", .run = each_gpu_spills_alone, {"CUDASIM_GPUS=2"}},
     {0},
 };

@@ -37,12 +37,6 @@ static void free_waits_for_kernels(void)
     free_under_a_kernel(overflow.ballast);
 }
 
-static void free_waits_on_an_old_driver(void)
-{
-    job_needs_simulator("needs an old driver");
-    free_waits_for_kernels();
-}
-
 static void free_async_of_plain_memory(void)
 {
     job_open();
@@ -52,6 +46,7 @@ static void free_async_of_plain_memory(void)
     for (size_t i = 0; i < TEST_COUNT(buffers); i++) {
         volatile uint64_t *sum = start_long_sum(buffers[i], stream);
         CU(cuMemFreeAsync(buffers[i].at, stream));
+        free_bytes(); /* tempts the library to release it early */
         CU(cuStreamSynchronize(stream));
         check_long_sum(sum, buffers[i]);
     }
@@ -95,9 +90,9 @@ static void mistakes_get_native_errors(void)
 }
 
 const struct test_case free_cases[] = {
-    {.name = "free/waits-for-kernels", .run = free_waits_for_kernels},
-    {.name = "free/waits-on-an-old-driver", .run = free_waits_on_an_old_driver, {OLD_DRIVER}},
-    {.name = "free/async-of-plain-memory", .run = free_async_of_plain_memory},
+    {.name = "free/waits-for-kernels", .run = free_waits_for_kernels, {LATE_WORK}},
+    {.name = "free/waits-on-an-old-driver", .run = free_waits_for_kernels, {OLD_DRIVER, LATE_WORK}},
+    {.name = "free/async-of-plain-memory", .run = free_async_of_plain_memory, {LATE_WORK}},
     {.name = "free/mistakes-get-native-errors", .run = mistakes_get_native_errors},
     {0},
 };

@@ -3,6 +3,7 @@
 #include "graph.h"
 #include "job.h"
 
+#include <stdio.h>
 #include <string.h>
 #include <sys/mman.h>
 
@@ -10,9 +11,12 @@
 static CUfunction load_idle_kernel(CUmodule *module, const char *parameters)
 {
     CUfunction kernel;
-    CU(cuModuleLoadData(module, text_of(".version 7.0\n.target sm_70\n.address_size 64\n"
-                                        ".visible .entry idle(%s)\n{\n    ret;\n}\n",
-                                        parameters)));
+    char text[256];
+    snprintf(text, sizeof text,
+             ".version 7.0\n.target sm_70\n.address_size 64\n"
+             ".visible .entry idle(%s)\n{\n    ret;\n}\n",
+             parameters);
+    CU(cuModuleLoadData(module, text));
     CU(cuModuleGetFunction(&kernel, *module, "idle"));
     return kernel;
 }
@@ -136,6 +140,34 @@ static void reread_beats_swept(void)
     overflow_retire(overflow);
 }
 
+enum {
+    LAYERS = 12
+};
+
+static void decode_for_a_while(const struct buffer *layers)
+{
+    double until = test_wall_seconds() + 1;
+    for (int step = 0; step < 25 || test_wall_seconds() < until; step++)
+        for (size_t i = 0; i < LAYERS; i++)
+            buffer_sweep(layers[i]);
+}
+
+/* Least-recently-used would miss on every layer of this loop. */
+static void loop_settles(void)
+{
+    struct buffer layers[LAYERS];
+    job_open();
+    for (size_t i = 0; i < LAYERS; i++)
+        layers[i] = buffer_new(card / 8);
+    decode_for_a_while(layers);
+    size_t moves = events_count(EVENT_MOVE), resident = 0;
+    decode_for_a_while(layers);
+    CHECK_EQ(events_count(EVENT_MOVE), moves);
+    for (size_t i = 0; i < LAYERS; i++)
+        resident += in_hbm(layers[i]);
+    CHECK(resident >= card / 10 * 9 && resident <= card);
+}
+
 /* Memory that ends right after `bytes`, so that reading too far crashes. */
 static void *before_a_hole(const void *contents, size_t bytes)
 {
@@ -145,6 +177,9 @@ static void *before_a_hole(const void *contents, size_t bytes)
     return memcpy(pages + span - bytes, contents, bytes);
 }
 
+/* Handles are heap addresses, which glibc's thread cache would keep from coming round again. */
+#define REUSE_HANDLES "GLIBC_TUNABLES=glibc.malloc.tcache_count=0:glibc.malloc.mxfast=0"
+
 /* The driver reuses a function's handle, so a remembered parameter layout goes stale. */
 static void modules_come_and_go(void)
 {
@@ -153,13 +188,20 @@ static void modules_come_and_go(void)
     job_open();
     struct overflow overflow = overflow_new(card / 4);
     void *narrow_list = before_a_hole(&(void *){before_a_hole(blob, 4)}, sizeof(void *));
-    for (int i = 0; i < 12; i++) {
+    CUfunction last_wide = NULL;
+    size_t reuses = 0;
+    for (int i = 0; i < 40; i++) {
         CUmodule module;
-        CUfunction kernel = load_idle_kernel(&module, i % 2 ? ".param .u32 only" : wide);
-        CU(gpu_launch(kernel, 1, i % 2 ? narrow_list : (void *[]){blob, blob, blob}, main_stream));
+        bool is_wide = i % 3 == 0;
+        CUfunction kernel = load_idle_kernel(&module, is_wide ? wide : ".param .u32 only");
+        CU(gpu_launch(kernel, 1, is_wide ? (void *[]){blob, blob, blob} : narrow_list,
+                      main_stream));
         finish_work();
         CU(cuModuleUnload(module));
+        reuses += !is_wide && kernel == last_wide;
+        last_wide = is_wide ? kernel : last_wide;
     }
+    test_figure("handles_reused", (double)reuses);
     CU(cuModuleUnload(gpu.module));
     gpu_load_kernels();
     pull_in(overflow.spilled);
@@ -178,9 +220,10 @@ const struct test_case heat_cases[] = {
     HEAT_FROM("launch-ex-of-a-library-kernel", by_launch_ex),
     HEAT_FROM("graph-replays", by_graph),
     HEAT_FROM("copies", by_copies),
-    {.name = "heat/hot-part-of-one-buffer", .run = hot_part_of_one_buffer},
-    {.name = "heat/modules-come-and-go", .run = modules_come_and_go},
-    /* Other processes on a real card would be counted in its kernels' times. */
+    {.name = "heat/modules-come-and-go", .run = modules_come_and_go, {REUSE_HANDLES}},
+    /* Other processes on a real card would be counted in these kernels' times. */
+    {.name = "heat/loop-settles", .run = loop_settles, .alone = true},
+    {.name = "heat/hot-part-of-one-buffer", .run = hot_part_of_one_buffer, .alone = true},
     {.name = "heat/reread-beats-swept", .run = reread_beats_swept, .alone = true},
     {0},
 };

@@ -48,12 +48,6 @@ static void budget_runs_out(void)
     CHECK(count_messages("VRAMPOOL_TIERS") >= 1);
 }
 
-static void registered_memory_keeps_the_budget(void)
-{
-    job_needs_simulator("needs a driver that refuses host handles");
-    budget_runs_out();
-}
-
 static void refusal_leaves_nothing_behind(void)
 {
     job_open();
@@ -220,7 +214,7 @@ static const struct machine busy_machine = {
 const struct test_case limit_cases[] = {
     {.name = "limit/host-budget", .run = budget_runs_out, {BUDGET}},
     {.name = "limit/host-budget-of-registered-memory",
-     .run = registered_memory_keeps_the_budget,
+     .run = budget_runs_out,
      {BUDGET, NO_HOST_HANDLES}},
     {.name = "limit/refusal-leaves-nothing-behind",
      .run = refusal_leaves_nothing_behind,

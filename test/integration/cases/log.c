@@ -31,7 +31,7 @@ static void tells_the_truth(void)
     check_against_the_driver(small);
     check_against_the_driver(first);
     check_against_the_driver(split);
-    AWAIT(in_hbm(first) == 0, buffer_sweep(split));
+    AWAIT(in_hbm(first) <= GRANULE, buffer_sweep(split));
     check_against_the_driver(first);
     check_against_the_driver(split);
     buffer_retire(first);

@@ -23,6 +23,13 @@ struct writer {
     atomic_bool stop;
 };
 
+/* Waiting is what runs simulated work, so without a pause a move would seldom find any queued. */
+static void leave_work_queued(void)
+{
+    if (job_is_simulated())
+        sleep_ms(3);
+}
+
 static void add_through_pointer(struct writer *writer)
 {
     gpu_add_indirect(writer->pointer, words_of(writer->part), 1, writer->stream);
@@ -37,6 +44,7 @@ static void add_on_a_passing_stream(struct writer *writer)
     gpu_add_indirect(writer->pointer, words_of(writer->part), 1, stream);
     CU(cuEventRecord(event, stream));
     CU(cuStreamDestroy(stream));
+    leave_work_queued();
     CU(cuEventSynchronize(event));
     CU(cuEventDestroy(event));
 }
@@ -70,6 +78,7 @@ static void *keep_writing(void *argument)
         for (int i = 0; i < QUEUE_DEPTH; i++)
             writer->add_one(writer);
         writer->part.seed += QUEUE_DEPTH;
+        leave_work_queued();
         CU(cuStreamSynchronize(writer->stream));
     } while (!writer->stop);
     return NULL;
@@ -77,7 +86,6 @@ static void *keep_writing(void *argument)
 
 struct plan {
     void (*ways[WRITERS])(struct writer *writer);
-    bool needs_simulator;
 };
 
 static void writers_start(struct writer *writers, struct buffer target)
@@ -123,8 +131,6 @@ static size_t target_bytes(void)
 static void hidden_pointers(void)
 {
     struct writer writers[WRITERS];
-    if (((const struct plan *)test_current()->data)->needs_simulator)
-        job_needs_simulator("needs an old driver");
     job_open();
     struct buffer target = buffer_new(target_bytes());
     writers_start(writers, target);
@@ -226,18 +232,18 @@ static void exit_during_moves(void)
 
 static const struct plan hidden = {
     .ways = {add_through_pointer, add_through_pointer, add_on_a_passing_stream}};
-static const struct plan hidden_old = {
-    .ways = {add_through_pointer, add_through_pointer, add_on_a_passing_stream},
-    .needs_simulator = true};
 static const struct plan visible = {.ways = {add_by_kernel, add_by_graph, add_between_copies}};
 
 const struct test_case move_cases[] = {
-    {.name = "moves/hidden-pointers", .run = hidden_pointers, .data = &hidden},
+    {.name = "moves/hidden-pointers", .run = hidden_pointers, {LATE_WORK}, .data = &hidden},
     {.name = "moves/hidden-pointers-old-driver",
      .run = hidden_pointers,
-     {OLD_DRIVER},
-     .data = &hidden_old},
-    {.name = "moves/under-running-kernels-graphs-and-copies", .run = hot_writers, .data = &visible},
+     {OLD_DRIVER, LATE_WORK},
+     .data = &hidden},
+    {.name = "moves/under-running-kernels-graphs-and-copies",
+     .run = hot_writers,
+     {LATE_WORK},
+     .data = &visible},
     {.name = "moves/kernel-waits-for-later-work", .run = waiting_kernel, .verify = gate_timed_out},
     {.name = "moves/thread-blocked-in-the-gate",
      .run = waiting_kernel,

@@ -1,4 +1,4 @@
-/* Where memory goes as a job grows, shrinks and repeats itself. */
+/* Where memory goes as a job grows and shrinks. */
 #include "cases.h"
 #include "job.h"
 
@@ -36,11 +36,11 @@ static void nothing_spilled(void)
     CHECK(events_counter("launches") >= 8);
 }
 
-/* 95% of the card, a spike to 120%, then a steady 80%. */
+/* 97% of the card, a spike to 122%, then a steady 78%. */
 static void spike(void)
 {
     job_open();
-    struct buffer early = buffer_new(card / 32 * 13), base = buffer_new(card / 32 * 17);
+    struct buffer early = buffer_new(card / 32 * 14), base = buffer_new(card / 32 * 17);
     CHECK(is_resident(early) && is_resident(base));
     check_nothing_on_stderr();
 
@@ -65,34 +65,6 @@ static void spilled_data_returns_while_idle(void)
     buffer_retire(overflow.spilled);
 }
 
-enum {
-    LAYERS = 12
-};
-
-static void decode_for_a_while(const struct buffer *layers)
-{
-    double until = test_wall_seconds() + 1;
-    for (int step = 0; step < 25 || test_wall_seconds() < until; step++)
-        for (size_t i = 0; i < LAYERS; i++)
-            buffer_sweep(layers[i]);
-}
-
-/* Least-recently-used would miss on every layer of this loop. */
-static void loop_settles(void)
-{
-    struct buffer layers[LAYERS];
-    job_open();
-    for (size_t i = 0; i < LAYERS; i++)
-        layers[i] = buffer_new(card / 8);
-    decode_for_a_while(layers);
-    size_t moves = events_count(EVENT_MOVE), resident = 0;
-    decode_for_a_while(layers);
-    CHECK_EQ(events_count(EVENT_MOVE), moves);
-    for (size_t i = 0; i < LAYERS; i++)
-        resident += in_hbm(layers[i]);
-    CHECK(resident >= card / 10 * 9 && resident <= card);
-}
-
 static void first_fit(void)
 {
     job_open();
@@ -111,7 +83,6 @@ static void first_fit(void)
 /* Modules and graphs need HBM that cannot be redirected. */
 static void headroom(void)
 {
-    job_needs_simulator("a cap leaves the real card empty");
     job_open();
     allocate(card);
     CHECK_EQ(native_free_bytes(), 0);
@@ -127,7 +98,6 @@ static void headroom(void)
 
 static void cap_holds_on_a_larger_card(void)
 {
-    job_needs_simulator("other processes share a real card");
     job_open();
     CHECK_EQ(card, 64 * MIB);
     size_t before = native_free_bytes();
@@ -142,7 +112,6 @@ const struct test_case placement_cases[] = {
     {.name = "placement/job-that-fits", .run = job_that_fits, .verify = nothing_spilled},
     {.name = "placement/spike-is-announced-and-undone", .run = spike},
     {.name = "placement/spilled-data-returns-while-idle", .run = spilled_data_returns_while_idle},
-    {.name = "placement/loop-settles", .run = loop_settles},
     {.name = "placement/first-fit", .run = first_fit, {"VRAMPOOL_POLICY=first-fit"}},
     {.name = "placement/headroom-after-the-first-spill", .run = headroom, {"CUDASIM_HBM=512M"}},
     {.name = "placement/cap-holds", .run = cap_holds_on_a_larger_card, {CAPPED_CARD}},

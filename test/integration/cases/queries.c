@@ -140,7 +140,6 @@ static void pointers_answer_as_native(void)
 
 static void registered_pointers_answer_as_native(void)
 {
-    job_needs_simulator("needs a driver that refuses host handles");
     job_open();
     struct buffer plain = {.bytes = card / 4 + 1000};
     CU(NATIVE(cuMemAlloc)(&plain.at, plain.bytes));

@@ -128,6 +128,6 @@ static void stress(void)
 
 const struct test_case stress_cases[] = {
     {.name = "stress/threads-against-a-model", .run = stress, .timeout_s = 120},
-    {.name = "stress/capped-card", .run = stress, {CAPPED_CARD}, .timeout_s = 120},
+    {.name = "stress/capped-card", .run = stress, {CAPPED_CARD, LATE_WORK}, .timeout_s = 120},
     {0},
 };

@@ -31,4 +31,9 @@ static inline void capture_relax_thread(void)
     CU(cuThreadExchangeStreamCaptureMode(&(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_RELAXED}));
 }
 
+static inline void capture_restore_thread(void)
+{
+    CU(cuThreadExchangeStreamCaptureMode(&(CUstreamCaptureMode){CU_STREAM_CAPTURE_MODE_GLOBAL}));
+}
+
 #endif

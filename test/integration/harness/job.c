@@ -6,6 +6,7 @@
 #include <inttypes.h>
 #include <stdatomic.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
@@ -48,8 +49,16 @@ void job_needs_simulator(const char *why)
         test_skip("simulator only: %s", why);
 }
 
+static void skip_if_it_sets_up_the_simulator(const struct test_case *test)
+{
+    for (size_t i = 0; i < TEST_MAX_ENV && test->env[i]; i++)
+        if (strstr(test->env[i], "CUDASIM_") && strcmp(test->env[i], LATE_WORK) != 0)
+            job_needs_simulator(test->env[i]);
+}
+
 void job_prepare(void)
 {
+    skip_if_it_sets_up_the_simulator(test_current());
     preload_with_log();
     if (job_is_simulated()) {
         setenv("CUDASIM_HBM", "64M", 1);

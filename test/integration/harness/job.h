@@ -10,8 +10,9 @@
 #include "gpu.h"
 #include "process.h"
 
-/* Settings for a case's env. */
+/* For a case's env. On a real card, any simulator setting but LATE_WORK skips the case. */
 #define CAPPED_CARD "CUDASIM_HBM=1G", "VRAMPOOL_HBM=64M"
+#define LATE_WORK "CUDASIM_DELAY_US=200000" /* queued work stays queued unless waited for */
 #define OLD_DRIVER "CUDASIM_DRIVER_VERSION=12040"
 #define NO_HOST_HANDLES "CUDASIM_HOST_HANDLES=0"
 
