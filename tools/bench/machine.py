@@ -22,7 +22,7 @@ SIMULATED = "simulated"
 ANSWER_SECONDS = 120
 DEFAULT_CARD = 8 * GIB
 SMALLEST_CARD = 128 * MIB
-# The native baseline holds the largest workload, 2.5 cards, on the real card.
+# The native baseline holds the largest loop, 2.3 cards, on the real card.
 BASELINE_CARDS = 3
 
 Json = dict[str, Any]
