@@ -108,9 +108,20 @@ static CUresult check_attribute(CUmemoryPool pool, CUmemPool_attribute attribute
     return attribute == CU_MEMPOOL_ATTR_RELEASE_THRESHOLD ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
 }
 
+/* These only permit reuse, and a pool that keeps nothing has nothing to reuse. */
+static bool is_reuse_policy(CUmemPool_attribute attribute)
+{
+    return attribute == CU_MEMPOOL_ATTR_REUSE_FOLLOW_EVENT_DEPENDENCIES ||
+           attribute == CU_MEMPOOL_ATTR_REUSE_ALLOW_OPPORTUNISTIC ||
+           attribute == CU_MEMPOOL_ATTR_REUSE_ALLOW_INTERNAL_DEPENDENCIES;
+}
+
 CUresult cuMemPoolSetAttribute(CUmemoryPool pool, CUmemPool_attribute attr, void *value)
 {
     API_ENTER(NEED_INIT);
+    int device;
+    if (value && is_reuse_policy(attr))
+        return find_device(pool, &device);
     TRY(check_attribute(pool, attr, value));
     pool->release_threshold = *(cuuint64_t *)value;
     return CUDA_SUCCESS;
