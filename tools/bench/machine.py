@@ -92,12 +92,14 @@ class Job:
         self.process.wait()
         self._input.close()
 
-    def send(self, *words: object) -> None:
+    def send(self, *words: object, payload: bytes = b"") -> None:
         """Starts a command. If the job has ended, the wait for the answer says how."""
         if self._input.closed:
             raise self._failure("had ended")
+        rest = memoryview(" ".join(map(str, words)).encode() + b"\n" + payload)
         with suppress(BrokenPipeError):
-            self._input.write(" ".join(map(str, words)).encode() + b"\n")
+            while rest:
+                rest = rest[self._input.write(rest) :]
 
     def is_answering(self, within_seconds: float) -> bool:
         """Whether output, or its end, arrives in that time."""
@@ -181,6 +183,9 @@ class Machine:
     def __init__(self, build: Build, *, simulate: bool, card: int | None = None) -> None:
         self.build = build
         self.python = sys.executable
+        self.managed_on_gpu = False
+        self.trace: Path | None = None
+        self.seed = 1
         self._why_no_gpu = ""
         self._baseline: Job | None = None
         device = None if simulate else self._find_gpu()
@@ -226,6 +231,19 @@ class Machine:
             return self._start([f"--hbm={card // MIB}M", *flags], card)
         # The simulator keeps these workloads' data in almost no RAM, whatever this machine has.
         return self._start([f"--tiers=host={BASELINE_CARDS * card // MIB}M", *flags], card)
+
+    @property
+    def allows_managed(self) -> bool:
+        """Paging can stall a whole card, so a real one gets none unless its user asks."""
+        return self.simulated or self.managed_on_gpu
+
+    def managed(self, policy: str) -> Job:
+        """A job under the managed engine, on a small card."""
+        if not self.allows_managed:
+            raise BenchError("managed memory on a GPU needs --managed")
+        flags = ["--engine=managed", f"--policy={policy}"]
+        # The launcher's flag also brings the simulator's stand-in for the UVM tools device.
+        return self.cramped(self.card, *flags, *["--simulate"] * self.simulated)
 
     def unaided(self, card: int) -> Job:
         """A job on a small card that cannot spill. Only the library can shrink a real one."""

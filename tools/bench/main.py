@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
+import managed
 import overhead
 import pytorch
 import sweeps
@@ -52,6 +53,13 @@ WORKLOADS: dict[str, Workload] = {
     "hot-buffers": lambda m, r: hot(m, r, m.card, one_buffer=False),
     "hot-one-buffer": lambda m, r: hot(m, r, part(m, 4), one_buffer=True),
     "spike": lambda m, r: sweeps.spike(m, r, part(m, 2)),
+    "managed-loop-1.5": lambda m, r: managed.loop(m, r, 1.5, BOUND, None),
+    "managed-loop-1.25": lambda m, r: managed.loop(m, r, 1.25, None, at_least(10)),
+    "managed-hot": managed.hot,
+    "managed-kv": managed.kv,
+    "managed-experts": managed.experts,
+    "managed-fit": managed.fit,
+    "managed-probing": managed.probing,
     "torch-generate": pytorch.generate,
     "torch-fit": pytorch.fit,
     "torch-adamw": pytorch.adamw,
@@ -67,6 +75,13 @@ def card_size(text: str) -> int:
             f"{text!r} is not a multiple of {size_text(SMALLEST_CARD)}, such as 512M or 4G"
         )
     return size
+
+
+def readable(text: str) -> Path:
+    """Parses --trace, so that a wrong path shows before the other workloads have run."""
+    if not Path(text).is_file():
+        raise argparse.ArgumentTypeError(f"{text!r} is not a file")
+    return Path(text)
 
 
 def named(name: str) -> list[str]:
@@ -90,6 +105,9 @@ def parse_arguments() -> argparse.Namespace:
     option("--card", type=card_size, metavar="SIZE", help="the card's size; 8G by default")
     option("--results", type=Path, metavar="FILE", help="append each figure as a line of JSON")
     option("--python", metavar="PATH", help="a Python with torch, transformers and accelerate")
+    option("--managed", action="store_true", help="let the managed workloads run on a real GPU")
+    option("--trace", type=readable, metavar="FILE", help="a Mooncake trace, for managed-kv")
+    option("--seed", type=int, default=1, metavar="N", help="varies the managed workloads")
     option(
         "names", nargs="*", type=named, metavar="NAME", help="a workload, or a group like decode"
     )
@@ -113,6 +131,9 @@ def run(machine: Machine, report: Report, name: str) -> None:
     if name.startswith("torch-") and (reason := why_not_torch(machine)):
         report.skip(reason)
         return
+    if name.startswith("managed-") and not machine.allows_managed:
+        report.skip("it allocates managed memory, which on a GPU needs --managed")
+        return
     failures = len(report.failed)
     with report.attempt():
         WORKLOADS[name](machine, report)
@@ -126,6 +147,8 @@ def main() -> int:
     start = time.monotonic()
     machine = Machine(Build(arguments.build), simulate=arguments.simulate, card=arguments.card)
     machine.python = arguments.python or (str(CLIENTS) if CLIENTS.exists() else sys.executable)
+    machine.managed_on_gpu = arguments.managed
+    machine.trace, machine.seed = arguments.trace, arguments.seed
     print(machine.describe(), end="\n\n")
     report = Report(arguments.results)
     chosen = {name for names in arguments.names for name in names} or set(WORKLOADS)

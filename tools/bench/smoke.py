@@ -3,14 +3,21 @@
 from __future__ import annotations
 
 import json
+import os
+import random
 import subprocess
 import sys
 import tempfile
 import unittest
+import unittest.mock
+from itertools import combinations
 from pathlib import Path
 
-from machine import MIB, BenchError, Build
+import access
+from kv_cache import Request, read_trace, serve
+from machine import MIB, BenchError, Build, Machine
 from overhead import DRIVER
+from replay import Player
 from sweeps import Data, loop
 
 TOOLS = Path(__file__).resolve().parents[1]
@@ -49,6 +56,8 @@ class Smoke(unittest.TestCase):
         for arguments, status, text in (
             (["decod"], 2, "'decod' is none of"),
             (["--card=100M"], 2, "'100M' is not a multiple of 128 MiB"),
+            (["--trace", str(TOOLS)], 2, "is not a file"),
+            (["--trace", __file__, "managed-kv"], 1, "line 1: expected input_length"),
             (["--build", str(TOOLS), "link"], 1, "is missing"),
         ):
             done = run("bench/run", *arguments)
@@ -62,6 +71,73 @@ class Smoke(unittest.TestCase):
             done.stdout,
             r"(?s)simulator.*Out of memory.*Answer: right.* in hbm, .* in host.*\(simulated\)",
         )
+
+
+class Managed(unittest.TestCase):
+    """The managed engine's workloads, and the sums that stand beside them."""
+
+    def test_nothing_beats_the_optimum(self) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            trace, results = Path(scratch, "trace"), Path(scratch, "results")
+            request = {"input_length": 9000, "output_length": 50, "hash_ids": list(range(9))}
+            trace.write_text(f"{json.dumps(request)}\n" * 40)
+            flags = "--card=128M", f"--trace={trace}", f"--results={results}"
+            done = run("bench/run", *flags, "managed-kv")
+            lines = list(map(json.loads, results.read_text().splitlines()))
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        steps = {line["name"].removeprefix("managed-kv: step, "): line["median"] for line in lines}
+        for name in "vrampool", "plain paging", "static split", "bound for any fixed set":
+            self.assertLessEqual(steps["offline optimum"], steps[name], name)
+        self.assertGreater(steps["managed-kv: wall time over device time"], 0.95)
+
+    def test_kv_needs_a_trace(self) -> None:
+        done = run("bench/run", "managed-kv")
+        self.assertEqual(done.returncode, 0, done.stdout + done.stderr)
+        self.assertIn("managed-kv: skipped, it needs a Mooncake trace", done.stdout)
+
+    def test_a_real_card_needs_the_flag(self) -> None:
+        """The null driver passes for a real card."""
+        with unittest.mock.patch.dict(os.environ, LD_LIBRARY_PATH=str(BUILD.resolve() / DRIVER)):
+            machine = Machine(Build(BUILD), simulate=False)
+            self.assertEqual(machine.label, "measured on null driver")
+            self.assertRaisesRegex(BenchError, "needs --managed", machine.managed, "auto")
+            command = [str(TOOLS / "bench/run"), f"--build={BUILD}"]
+            without = subprocess.check_output([*command, "managed"], text=True)
+            allowed = subprocess.check_output([*command, "--managed", "managed-kv"], text=True)
+        self.assertEqual(without.count("on a GPU needs --managed"), 7, without)
+        self.assertIn("it needs a Mooncake trace", allowed)
+
+    def test_a_wrong_sum_of_blocks_fails(self) -> None:
+        with Build(BUILD).start(driver=DRIVER) as job:
+            Player(job, access.hot_quarters(128 * MIB, seed=1)).flat_out(0, 3)
+            self.assertRaisesRegex(BenchError, "wrong answer: the blocks", job.ask, "check")
+
+    def test_the_optimum_equals_a_search_of_every_placement(self) -> None:
+        generator = random.Random(1)
+        for _ in range(100):
+            room = generator.randint(1, 5)
+            steps = [generator.sample(range(6), generator.randint(1, 4)) for _ in range(8)]
+            costs = dict.fromkeys(map(frozenset, combinations(range(6), room)), 0)
+            for step in steps:
+                costs = {
+                    after: min(cost + len({*step, *after} - held) for held, cost in costs.items())
+                    for after in costs
+                }
+            self.assertEqual(access.fewest_misses(steps, room), min(costs.values()), steps)
+
+    def test_the_best_split_wraps_around(self) -> None:
+        self.assertEqual(access.best_split([[0, 2, 5], [0, 5]], rows=6, room=2), 5)
+
+    def test_requests_share_prefixes_and_wait_for_room(self) -> None:
+        requests = [Request(1024, 1, [7, 8]), Request(600, 2, [7]), Request(1100, 1, [7, 8])]
+        self.assertEqual(list(serve(requests, 6, 2)), [[0, 1, 2, 3], [0, 3, 1, 4]])
+        self.assertEqual(list(serve(requests, 3, 2)), [[0, 1, 2], [0, 2], [0, 2], [0, 1, 2]])
+
+    def test_only_full_blocks_are_shared(self) -> None:
+        with tempfile.NamedTemporaryFile("w") as trace:
+            print('{"input_length": 600, "output_length": 3, "hash_ids": [4, 5]}', file=trace)
+            trace.flush()
+            self.assertEqual(read_trace(Path(trace.name)), [Request(600, 3, [4])])
 
 
 if __name__ == "__main__":

@@ -10,10 +10,30 @@
 /* Every command's work goes to this stream. */
 extern CUstream job_stream;
 
+/* Times steps on that stream, and prints them as the field "steps". */
+struct job_laps {
+    CUevent events[2];
+    size_t count;
+};
+struct job_laps job_laps_start(void);
+double job_laps_next(struct job_laps *laps); /* waits for the step */
+void job_laps_end(const struct job_laps *laps);
+
 void tensors_buffer(const uint64_t *arguments); /* TENSORS BYTES_EACH */
 void tensors_free(const uint64_t *arguments);   /* FIRST COUNT */
 void tensors_loop(const uint64_t *arguments);   /* FIRST COUNT MIN_STEPS MIN_MILLISECONDS */
 void tensors_finish(const uint64_t *arguments);
+
+/* BLOCKS BYTES_EACH BLOCKS_PER_BUFFER PLANES. Row i is block i of each plane. */
+void blocks_pool(const uint64_t *arguments);
+
+/* STEPS. After the line come 32-bit words: for each step a count, and that many rows. */
+void blocks_script(const uint64_t *arguments);
+
+/* FIRST COUNT BLOCKS_PER_LAUNCH MILLISECONDS STRIDE. With 0 blocks per launch, each block is an
+ * argument. MILLISECONDS, unless 0, limits the wall time and paces it to the device's clock. */
+void blocks_replay(const uint64_t *arguments);
+void blocks_check(const uint64_t *arguments);
 
 void probe_device(const uint64_t *arguments);
 void probe_link(const uint64_t *arguments);       /* BYTES */

@@ -9,7 +9,7 @@
 #include <string.h>
 
 enum {
-    MAX_ARGUMENTS = 4,
+    MAX_ARGUMENTS = 5,
     MAX_LINE = 256
 };
 
@@ -22,7 +22,9 @@ static const struct command {
     {"loop", 4, tensors_loop},           {"finish", 0, tensors_finish},
     {"device", 0, probe_device},         {"link", 1, probe_link},
     {"allocation", 1, probe_allocation}, {"hold", 1, launches_hold},
-    {"launches", 4, launches_time},
+    {"launches", 4, launches_time},      {"pool", 4, blocks_pool},
+    {"script", 1, blocks_script},        {"replay", 5, blocks_replay},
+    {"check", 0, blocks_check},
 };
 
 CUstream job_stream;

@@ -79,30 +79,16 @@ static void read_range(size_t first, size_t count)
     }
 }
 
-/* One step's last event is the next one's first, so a stall between two steps counts too. */
 void tensors_loop(const uint64_t *arguments)
 {
     check_range(arguments[0], arguments[1]);
     double end = test_wall_seconds() + (double)arguments[3] * 1e-3;
-    CUevent events[2];
-    CU(cuEventCreate(&events[0], CU_EVENT_DEFAULT));
-    CU(cuEventCreate(&events[1], CU_EVENT_DEFAULT));
-    CU(cuEventRecord(events[0], job_stream));
-    printf("\"steps\": [");
-    for (size_t step = 0; step < MAX_STEPS; step++) {
-        if (step >= arguments[2] && test_wall_seconds() >= end)
-            break;
-        CUevent stop = events[(step + 1) % 2];
-        float milliseconds;
+    struct job_laps laps = job_laps_start();
+    while (laps.count < MAX_STEPS && (laps.count < arguments[2] || test_wall_seconds() < end)) {
         read_range(arguments[0], arguments[1]);
-        CU(cuEventRecord(stop, job_stream));
-        CU(cuEventSynchronize(stop));
-        CU(cuEventElapsedTime(&milliseconds, events[step % 2], stop));
-        printf("%s%g", step ? ", " : "", milliseconds * 1e-3);
+        job_laps_next(&laps);
     }
-    printf("]");
-    CU(cuEventDestroy(events[0]));
-    CU(cuEventDestroy(events[1]));
+    job_laps_end(&laps);
 }
 
 /* Reads everything once more, since cold data may have moved, then checks it and starts afresh. */

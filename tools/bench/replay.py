@@ -1,0 +1,96 @@
+"""Runs a script under the managed engine and under its baselines."""
+
+from __future__ import annotations
+
+from array import array
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from statistics import mean
+
+from access import BY_ARGUMENT, ONE_LAUNCH, Script, Step
+from machine import Job, Machine
+
+# A split never changes, so a sample of the steps gives its speed.
+SPLIT_STEPS = 200
+# Few enough that the slowest baseline answers in time on a real card.
+STEPS_PER_COMMAND = 100
+
+
+@dataclass(frozen=True)
+class Stretch:
+    """Consecutive steps as they ran: each one's device time, and the wall time of them all."""
+
+    first: int
+    steps: Sequence[float]
+    wall: float
+
+    @property
+    def end(self) -> int:
+        """The step that comes next."""
+        return self.first + len(self.steps)
+
+    @property
+    def seconds(self) -> float:
+        """The mean step. A median would hide moves and probes, which come in bursts."""
+        return mean(self.steps)
+
+
+class Player:
+    """A job that holds a script's blocks: in one buffer, unless arguments are to show them."""
+
+    def __init__(self, job: Job, script: Script, *, buffer_each: bool = False) -> None:
+        self.job, self._script = job, script
+        blocks = script.rows * script.planes
+        per_buffer = 1 if buffer_each or script.blocks_per_launch == BY_ARGUMENT else blocks
+        job.ask("pool", blocks, script.block_bytes, per_buffer, script.planes)
+        words = array("I")
+        for step in script.steps:
+            words.append(len(step))
+            words.extend(step)
+        job.send("script", len(script.steps), payload=words.tobytes())
+        job.receive()
+
+    def paced(self, first: int, count: int, seconds: float, *, repeat: bool = False) -> Stretch:
+        """Stops early after that much wall time, which is kept from running ahead of the device."""
+        return self._replay(first, count, max(1, round(seconds * 1e3)), repeat=repeat)
+
+    def flat_out(self, first: int, count: int, *, repeat: bool = False) -> float:
+        """The mean step, for a policy to which wall time is nothing."""
+        steps: list[float] = []
+        while left := min(count - len(steps), STEPS_PER_COMMAND):
+            steps += self._replay(first + len(steps) * (not repeat), left, 0, repeat=repeat).steps
+        return mean(steps)
+
+    def _replay(self, first: int, count: int, milliseconds: int, *, repeat: bool) -> Stretch:
+        per_launch = self._script.blocks_per_launch
+        answer = self.job.ask("replay", first, count, per_launch, milliseconds, int(not repeat))
+        return Stretch(first, answer["steps"], answer["wall"])
+
+
+@contextmanager
+def playing(job: Job, script: Script, *, buffer_each: bool = False) -> Iterator[Player]:
+    """Checks the job's answer at the end."""
+    with job:
+        yield Player(job, script, buffer_each=buffer_each)
+        job.ask("check")
+
+
+@contextmanager
+def split(machine: Machine, script: Script, steps: Sequence[Step], first: int) -> Iterator[Player]:
+    """A static split: row `first` and those after it are on the card, as many as it holds.
+
+    First-fit places whole allocations in order, so each row gets one, starting with that row.
+    """
+    turned = [[(row - first) % script.rows for row in step] for step in steps]
+    per_launch = script.blocks_per_launch if script.planes == 1 else ONE_LAUNCH
+    rows = replace(
+        script, block_bytes=script.row_bytes, planes=1, steps=turned, blocks_per_launch=per_launch
+    )
+    with playing(machine.managed("first-fit"), rows, buffer_each=True) as player:
+        yield player
+
+
+def sample(steps: Sequence[Step]) -> Sequence[Step]:
+    """Evenly spaced steps, for a static split."""
+    return steps[:: max(1, len(steps) // SPLIT_STEPS)]
