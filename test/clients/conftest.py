@@ -36,6 +36,7 @@ class Results:
 def pytest_addoption(parser):
     parser.addoption("--build", type=Path, help="the meson build directory")
     parser.addoption("--gpu", action="store_true", help="use the real card, not the simulator")
+    parser.addoption("--managed", action="store_true", help="allow managed memory on a real card")
     parser.addoption("--results", type=Path, help="append JSON Lines to this file")
 
 
@@ -53,8 +54,17 @@ def pytest_runtest_setup(item):
         pytest.skip("needs --gpu")
 
 
+@pytest.fixture(params=["mapped", "managed"])
+def engine(request):
+    """Every test runs on both, unless it parametrizes this name itself."""
+    return request.param
+
+
 @pytest.fixture
-def launcher(pytestconfig, tmp_path):
-    launcher = Launcher(pytestconfig.option.build.resolve(), pytestconfig.option.gpu, tmp_path)
+def launcher(pytestconfig, tmp_path, engine):
+    option = pytestconfig.option
+    if engine == "managed" and option.gpu and not option.managed:
+        pytest.skip("managed memory on a real card needs --managed")
+    launcher = Launcher(option.build.resolve(), option.gpu, engine, tmp_path)
     yield launcher
     launcher.stop()

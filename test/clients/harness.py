@@ -79,9 +79,10 @@ class Job:
 
 
 class Launcher:
-    def __init__(self, build, gpu, folder):
+    def __init__(self, build, gpu, engine, folder):
         self.vrampool = build / "tools/cli/vrampool"
         self.gpu = gpu
+        self.engine = engine
         self.folder = folder
         self.card = 2**30 if gpu else 2**28
         self.jobs = []
@@ -96,7 +97,8 @@ class Launcher:
     def pooled(self, script, *flags, **environment):
         """Under the preload, on a small card: one that is simulated, or one that --hbm makes."""
         card = f"--hbm={self.card}" if self.gpu else "--simulate"
-        return self._start([self.vrampool, "run", card, *flags], script, environment)
+        prefix = [self.vrampool, "run", card, f"--engine={self.engine}", *flags]
+        return self._start(prefix, script, environment)
 
     def reference(self, script):
         """Without the preload, on the whole card. None on the simulator, which computes nothing."""

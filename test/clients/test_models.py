@@ -1,5 +1,7 @@
 """The examples, unmodified, at more than the card's size."""
 
+import pytest
+
 STEPS = 6
 
 
@@ -10,6 +12,7 @@ def run_example(launcher, script, cards):
     assert [line.split(":")[0] for line in lines] == [f"step {i}" for i in range(STEPS)]
     assert pooled.summary["peak_spilled_bytes"] >= (cards - 1) * launcher.card
     assert pooled.summary["failures"] == 0
+    assert {start["settings"]["engine"] for start in pooled.events("start")} == {launcher.engine}
     assert pooled.summary["launches"] > 100 * STEPS
     if native:
         assert pooled.stdout == native.succeed().stdout
@@ -23,8 +26,9 @@ def test_adamw_trains_at_two_cards(launcher, record_property):
     record_property("summary", run_example(launcher, script, 2))
 
 
+@pytest.mark.parametrize("engine", ["off"])
 def test_adamw_runs_out_of_memory_with_the_engine_off(launcher):
-    job = launcher.pooled(launcher.example("train", 2), "--engine=off").wait()
+    job = launcher.pooled(launcher.example("train", 2)).wait()
     assert job.status == 1
     assert "torch.OutOfMemoryError" in job.stderr
 
