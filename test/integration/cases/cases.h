@@ -6,6 +6,10 @@
 
 extern const struct test_case bytes_cases[], capture_cases[], context_cases[], fork_cases[],
     free_cases[], future_cases[], heat_cases[], limit_cases[], log_cases[], move_cases[],
-    placement_cases[], query_cases[], refusal_cases[], route_cases[], stress_cases[];
+    placement_cases[], query_cases[], refusal_cases[], route_cases[], stress_cases[],
+    tuning_cases[], fault_cases[], paging_cases[];
+
+/* Takes tables up to a null one. */
+const struct test_case *cases_on_managed(const struct test_case *const *tables);
 
 #endif

@@ -21,7 +21,8 @@ static void tells_the_truth(void)
     struct buffer split = buffer_new(card);
     struct event start = events_read().all[0];
     CHECK(start.kind == EVENT_START && start.pid == getpid());
-    CHECK(json_has_text(json_find(start.line, "settings"), "engine", "mapped"));
+    CHECK(json_has_text(json_find(start.line, "settings"), "engine",
+                        job_is_managed() ? "managed" : "mapped"));
     CHECK_EQ(json_integer(json_find(start.line, "tiers"), "hbm"), card);
     CHECK_EQ(json_integer(json_find(start.line, "tiers"), "host"), GIB);
 
@@ -45,7 +46,8 @@ static void summary_closes_it(void)
     for (size_t i = 1; i < log.count; i++)
         CHECK(log.all[i].t >= log.all[i - 1].t);
     CHECK_EQ(events_counter("allocations"), 3);
-    CHECK(events_counter("moves") > 0 && events_counter("gate_closings") > 0);
+    CHECK(events_counter("moves") > 0);
+    CHECK_EQ(events_counter("gate_closings") > 0, !job_is_managed());
     CHECK(events_counter("moved_in_bytes") > 0 && events_counter("moved_out_bytes") > 0);
     CHECK(events_counter("peak_spilled_bytes") >= 32 * MIB);
 }

@@ -5,13 +5,14 @@
 int main(int argc, char **argv)
 {
     /* The slowest come first, so that parallel runs end together. */
-    static const struct test_case *const tables[] = {
-        bytes_cases,   stress_cases,    move_cases,  capture_cases,
-        context_cases, fork_cases,      log_cases,   free_cases,
-        query_cases,   placement_cases, route_cases, future_cases,
-        refusal_cases, limit_cases,     heat_cases,  NULL,
+    static const struct test_case *tables[] = {
+        bytes_cases,  stress_cases, move_cases,    capture_cases, context_cases,
+        fork_cases,   log_cases,    free_cases,    query_cases,   placement_cases,
+        route_cases,  future_cases, refusal_cases, limit_cases,   heat_cases,
+        tuning_cases, fault_cases,  paging_cases,  NULL,          NULL,
     };
     static const struct test_suite suite = {"integration", tables, job_prepare, job_verify};
+    tables[TEST_COUNT(tables) - 2] = cases_on_managed(tables);
     job_detect_driver();
     return test_main(&suite, argc, argv);
 }

@@ -11,6 +11,7 @@
 #include <unistd.h>
 
 #define DRIVER_KIND "TEST_DRIVER_KIND"
+#define UVM_DEVICE "../../tools/simulator/standins/libuvm-device.so.1"
 #define REPORT_FILE "report.json"
 
 size_t card;
@@ -43,6 +44,11 @@ bool job_is_simulated(void)
     return kind && *kind == 's';
 }
 
+bool job_is_managed(void)
+{
+    return test_current()->managed;
+}
+
 void job_needs_simulator(const char *why)
 {
     if (!job_is_simulated())
@@ -60,6 +66,10 @@ void job_prepare(void)
 {
     skip_if_it_sets_up_the_simulator(test_current());
     preload_with_log();
+    if (job_is_managed())
+        setenv("VRAMPOOL_ENGINE", "managed", 1);
+    if (job_is_managed() && job_is_simulated())
+        setenv("LD_PRELOAD", text_of("%s:%s", preload_path(), test_sibling_path(UVM_DEVICE)), 1);
     if (job_is_simulated()) {
         setenv("CUDASIM_HBM", "64M", 1);
         setenv("CUDASIM_REPORT", test_scratch_path(REPORT_FILE), 1);
@@ -69,15 +79,20 @@ void job_prepare(void)
     }
 }
 
+uint64_t simulator_total(const char *name)
+{
+    char *report = test_read_file(test_scratch_path(REPORT_FILE));
+    CHECK_MSG(report && json_skip(report), "the simulator left no report");
+    uint64_t total = json_integer(report, name);
+    free(report);
+    return total;
+}
+
 void job_verify(void)
 {
     events_audit();
-    if (!job_is_simulated())
-        return;
-    char *report = test_read_file(test_scratch_path(REPORT_FILE));
-    CHECK_MSG(report && json_skip(report), "the simulator left no report");
-    CHECK_EQ(json_integer(report, "violations"), 0);
-    free(report);
+    if (job_is_simulated())
+        CHECK_EQ(simulator_total("violations"), 0);
 }
 
 void job_open(void)
@@ -153,14 +168,24 @@ size_t native_free_bytes(void)
     return available;
 }
 
+static bool granule_is_in_hbm(CUdeviceptr at)
+{
+    int sent_to = CU_DEVICE_INVALID;
+    if (job_is_managed() &&
+        NATIVE(cuMemRangeGetAttribute)(&sent_to, sizeof sent_to,
+                                       CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION, at,
+                                       1) == CUDA_SUCCESS)
+        return sent_to >= 0;
+    unsigned type = 0; /* stays so in the middle of a move */
+    NATIVE(cuPointerGetAttribute)(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, at);
+    return type == CU_MEMORYTYPE_DEVICE;
+}
+
 size_t native_in_hbm(CUdeviceptr at, size_t bytes)
 {
-    __typeof__(&cuPointerGetAttribute) ask = NATIVE(cuPointerGetAttribute);
     size_t found = 0;
     for (size_t offset = 0; offset < bytes; offset += GRANULE) {
-        unsigned type = 0; /* stays so in the middle of a move */
-        ask(&type, CU_POINTER_ATTRIBUTE_MEMORY_TYPE, at + offset);
-        if (type == CU_MEMORYTYPE_DEVICE)
+        if (granule_is_in_hbm(at + offset))
             found += bytes - offset < GRANULE ? bytes - offset : GRANULE;
     }
     return found;

@@ -27,7 +27,11 @@ void job_prepare(void);
 void job_verify(void);
 
 bool job_is_simulated(void);
+bool job_is_managed(void); /* a case marked `managed` runs under that engine */
 void job_needs_simulator(const char *why);
+
+/* From the simulator's report, so for verify functions. */
+uint64_t simulator_total(const char *name);
 
 void job_open(void);
 void job_adopt_context(void); /* after making a new or reset context current */
@@ -43,7 +47,8 @@ size_t free_bytes(void);
 void *native_symbol(const char *name);
 size_t native_free_bytes(void);
 
-/* How much of a range the driver itself says is in HBM. */
+/* How much of a range the driver itself says is in HBM. It does not say where managed
+ * memory is, only where it was last sent. */
 size_t native_in_hbm(CUdeviceptr at, size_t bytes);
 
 /* Repeats the step until the condition holds, and fails the case if that takes very long. */

@@ -1,0 +1,196 @@
+/* The managed engine finds heat that no argument shows, and trusts nothing that tells it so. */
+#include "cases.h"
+#include "job.h"
+#include "json.h"
+
+enum {
+    PARTS = 6, /* of a buffer of 1.5 cards */
+    GAIN = 5   /* far less than HBM's over any link */
+};
+
+/* Reads it through a pointer in a table, checks the sum, and returns the kernel's time. */
+static double read_unseen(struct buffer buffer)
+{
+    static CUdeviceptr table, sum;
+    if (!table) {
+        table = host_word();
+        sum = host_word();
+    }
+    *(CUdeviceptr *)table = buffer.at;
+    *(uint64_t *)sum = 0;
+    struct gpu_timer timer = gpu_timer_start(main_stream);
+    gpu_sum_blocks(table, 1, words_of(buffer), 1, sum, main_stream);
+    double seconds = gpu_timer_stop(timer);
+    CHECK_EQ(*(volatile uint64_t *)sum, gpu_sum_of_fill(words_of(buffer), buffer.seed));
+    sleep_ms(1);
+    return seconds;
+}
+
+static void read_unseen_for(struct buffer buffer, double seconds)
+{
+    for (double until = test_wall_seconds() + seconds; test_wall_seconds() < until;)
+        read_unseen(buffer);
+}
+
+/* The kernel's own time is the judge, since advice and the log only say what was meant. */
+static void hot_part_shifts(void)
+{
+    static const size_t turns[] = {PARTS - 1, 1, PARTS - 2};
+    job_open();
+    struct buffer whole = buffer_new(card / 4 * PARTS);
+    double resident = read_unseen(buffer_part(whole, 0, PARTS));
+    CHECK(read_unseen(buffer_part(whole, PARTS - 1, PARTS)) > GAIN * resident);
+    for (size_t i = 0; i < TEST_COUNT(turns); i++) {
+        struct buffer hot = buffer_part(whole, turns[i], PARTS);
+        AWAIT(read_unseen(hot) < 2 * resident, CHECK(in_hbm(whole) <= card));
+    }
+    buffer_retire(whole);
+    CHECK_EQ(count_messages(""), 1);
+}
+
+static void driver_never_evicted(void)
+{
+    CHECK(events_counter("moved_out_bytes") > 0);
+    if (job_is_simulated())
+        CHECK_EQ(simulator_total("evicted_bytes"), 0);
+}
+
+static void hidden_data_moves_in(void)
+{
+    job_open();
+    struct overflow overflow = overflow_new(card / 8);
+    AWAIT(is_resident(overflow.spilled), read_unseen(overflow.spilled));
+    overflow_retire(overflow);
+    CHECK_EQ(count_messages(""), 1);
+}
+
+static uint64_t evidence_of_arrivals(const char *key)
+{
+    uint64_t total = 0;
+    struct events log = events_read();
+    for (const struct event *event = log.all; event < log.all + log.count; event++) {
+        if (event->kind != EVENT_MOVE)
+            continue;
+        const char *evidence = json_find(event->line, "evidence");
+        CHECK_MSG(evidence && json_integer(evidence, "chunks") > 0, "no evidence: %s", event->line);
+        if (json_has_text(event->line, "reason", "hot") ||
+            json_has_text(event->line, "reason", "fault"))
+            total += json_integer(evidence, key);
+    }
+    return total;
+}
+
+static void faults_were_the_evidence(void)
+{
+    uint64_t cited = evidence_of_arrivals("faults");
+    CHECK(cited > 0 && cited <= events_counter("fault_events"));
+    CHECK(events_counter("probes") > 0);
+    CHECK_EQ(events_counter("dropped_events"), 0);
+    if (!job_is_simulated())
+        return;
+    CHECK_EQ(events_counter("faults"), simulator_total("faults"));
+    CHECK_EQ(events_counter("migrated_in_bytes"), simulator_total("migrated_bytes_in"));
+    CHECK_EQ(events_counter("migrated_out_bytes"), simulator_total("migrated_bytes_out"));
+}
+
+static void arguments_alone(void)
+{
+    job_open();
+    run_small_job();
+    run_small_job();
+    CHECK_EQ(count_messages("nvidia-uvm-tools"), 1);
+    CHECK_EQ(count_messages(""), 2);
+}
+
+static void passes_were_the_evidence(void)
+{
+    CHECK(evidence_of_arrivals("passes") > 0);
+    CHECK_EQ(evidence_of_arrivals("faults"), 0);
+    CHECK_EQ(events_counter("fault_events"), 0);
+}
+
+/* Writes as well as reads, so that a page that went astray would show. */
+static void work_on_each_part(struct buffer whole)
+{
+    for (size_t i = 0; i < PARTS; i++) {
+        struct buffer part = buffer_part(whole, PARTS - 1 - i, PARTS);
+        buffer_add(&part, 5, main_stream);
+        read_unseen_for(part, 0.15);
+    }
+    whole.seed += 5;
+    buffer_retire(whole);
+}
+
+static void corrupt_queue(void)
+{
+    job_open();
+    for (int round = 0; round < 2; round++)
+        work_on_each_part(buffer_new(card / 4 * PARTS));
+    CHECK_EQ(free_bytes(), card);
+    run_small_job();
+}
+
+static void events_were_read(void)
+{
+    CHECK(events_counter("fault_events") > 0);
+}
+
+/* The program's own paging shares our queue, and one kernel of it outruns any reader. */
+static void flood_the_queue(void)
+{
+    const size_t bytes = 64 * GIB;
+    CUdeviceptr own;
+    CU(cuMemAllocManaged(&own, bytes, CU_MEM_ATTACH_GLOBAL));
+    CHECK_EQ(gpu_read_sum(own, bytes / sizeof(uint64_t), host_word(), main_stream), 0);
+    CU(cuMemFree(own));
+}
+
+static void overflowing_queue(void)
+{
+    job_needs_simulator("pages through 64 GiB");
+    job_open();
+    struct buffer whole = buffer_new(card / 4 * PARTS);
+    read_unseen_for(buffer_part(whole, PARTS - 1, PARTS), 0.1);
+    flood_the_queue();
+    work_on_each_part(whole);
+    struct overflow overflow = overflow_new(card / 8);
+    AWAIT(is_resident(overflow.spilled), read_unseen(overflow.spilled));
+    overflow_retire(overflow);
+}
+
+static void drops_are_shown(void)
+{
+    CHECK(events_counter("dropped_events") > 0);
+    CHECK(events_counter("dropped_events") + events_counter("fault_events") >=
+          simulator_total("faults"));
+}
+
+#define FAULTS(title, function, check, ...)                                                        \
+    {                                                                                              \
+        .name = "faults/" title, .run = function, .verify = check, .env = {__VA_ARGS__},           \
+        .managed = true,                                                                           \
+    }
+#define ABI(series)                                                                                \
+    FAULTS("driver-" #series, hidden_data_moves_in, faults_were_the_evidence,                      \
+           "CUDASIM_UVM_DRIVER=" #series)
+#define TOOLS(state)                                                                               \
+    FAULTS("device-" #state, arguments_alone, passes_were_the_evidence, "CUDASIM_UVM_TOOLS=" #state)
+
+const struct test_case fault_cases[] = {
+    FAULTS("hot-part-shifts-with-no-eviction", hot_part_shifts, driver_never_evicted, NULL),
+    FAULTS("hot-part-shifts-under-a-cap", hot_part_shifts, driver_never_evicted, CAPPED_CARD),
+    FAULTS("are-the-evidence-for-a-move", hidden_data_moves_in, faults_were_the_evidence, NULL),
+    /* The first and last series, and each one that changed a request's layout. */
+    ABI(535),
+    ABI(550),
+    ABI(560),
+    ABI(565),
+    ABI(595),
+    TOOLS(missing),
+    TOOLS(denied),
+    TOOLS(refusing),
+    FAULTS("corrupt-queue-1", corrupt_queue, events_were_read, "CUDASIM_UVM_CORRUPT=1"),
+    FAULTS("corrupt-queue-2", corrupt_queue, events_were_read, "CUDASIM_UVM_CORRUPT=2"),
+    FAULTS("overflowing-queue", overflowing_queue, drops_are_shown, NULL),
+    {0},
+};

@@ -1,0 +1,176 @@
+/* What managed memory would do to a job if it were left to itself, and the engine prevents. */
+#include "cases.h"
+#include "job.h"
+
+enum {
+    LAYERS = 12,
+    PASSES = 200
+};
+
+/* The driver would grant all of this, and the job would die when it first touched too much. */
+static void promises_are_counted(void)
+{
+    CUdeviceptr at;
+    job_open();
+    CU_IS(cuMemAlloc(&at, 4 * card), CUDA_ERROR_OUT_OF_MEMORY);
+    CUdeviceptr untouched[] = {allocate(card), allocate(card / 4)};
+    CU_IS(cuMemAlloc(&at, 2 * card), CUDA_ERROR_OUT_OF_MEMORY);
+    CHECK(count_messages("VRAMPOOL_TIERS") >= 1);
+    buffer_retire(buffer_adopt(untouched[0], card));
+    buffer_retire(buffer_adopt(untouched[1], card / 4));
+    buffer_retire(buffer_new(card / 4 * 5));
+}
+
+static int range_attribute(struct buffer buffer, CUmem_range_attribute attribute)
+{
+    int value;
+    CU(cuMemRangeGetAttribute(&value, sizeof value, attribute, buffer.at, buffer.bytes));
+    return value;
+}
+
+static struct buffer own_buffer(void)
+{
+    CUdeviceptr at;
+    CU(cuMemAllocManaged(&at, 2 * GRANULE, CU_MEM_ATTACH_GLOBAL));
+    return buffer_adopt(at, 2 * GRANULE);
+}
+
+static void check_own(struct buffer own, int preferred, int read_mostly)
+{
+    unsigned is_managed = 0;
+    CU(cuPointerGetAttribute(&is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, own.at));
+    CHECK(is_managed);
+    CHECK_EQ(range_attribute(own, CU_MEM_RANGE_ATTRIBUTE_PREFERRED_LOCATION), preferred);
+    CHECK_EQ(range_attribute(own, CU_MEM_RANGE_ATTRIBUTE_READ_MOSTLY), read_mostly);
+    CHECK_EQ(range_attribute(own, CU_MEM_RANGE_ATTRIBUTE_ACCESSED_BY), CU_DEVICE_INVALID);
+    CHECK_EQ(range_attribute(own, CU_MEM_RANGE_ATTRIBUTE_LAST_PREFETCH_LOCATION),
+             CU_DEVICE_INVALID);
+    CHECK_EQ(((const uint64_t *)own.at)[words_of(own) - 1], own.seed + words_of(own) - 1);
+    buffer_retire(own);
+}
+
+static void own_memory_is_left_alone(void)
+{
+    const CUmemLocation host = {.type = CU_MEM_LOCATION_TYPE_HOST};
+    job_open();
+    struct buffer plain = own_buffer(), on_host = own_buffer(), shared = own_buffer();
+    CU(cuMemAdvise(on_host.at, on_host.bytes, CU_MEM_ADVISE_SET_PREFERRED_LOCATION, host));
+    CU(cuMemAdvise(shared.at, shared.bytes, CU_MEM_ADVISE_SET_READ_MOSTLY, host));
+    struct buffer ballast = buffer_new(card), late = buffer_new(card / 4);
+    AWAIT(is_resident(late), {
+        buffer_sweep(late);
+        buffer_sweep(plain);
+        buffer_sweep(on_host);
+        buffer_sweep(shared);
+    });
+    CHECK_EQ(events_count(EVENT_ALLOC), 2);
+    check_own(plain, CU_DEVICE_INVALID, 0);
+    check_own(on_host, CU_DEVICE_CPU, 0);
+    check_own(shared, CU_DEVICE_INVALID, 1);
+    buffer_retire(ballast);
+    buffer_retire(late);
+}
+
+/* A program that advises every pointer it has must not undo our placement. */
+static void advice_gets_native_errors(void)
+{
+    const CUmemLocation host = {.type = CU_MEM_LOCATION_TYPE_HOST};
+    const CUmem_advise advice = CU_MEM_ADVISE_SET_PREFERRED_LOCATION;
+    job_open();
+    CUdeviceptr native;
+    CU(NATIVE(cuMemAlloc)(&native, GRANULE));
+    struct buffer ours = buffer_new(card / 4);
+    CU_IS(cuMemAdvise(ours.at, GRANULE, advice, host), cuMemAdvise(native, GRANULE, advice, host));
+    CU_IS(cuMemPrefetchAsync(ours.at, GRANULE, host, 0, main_stream),
+          cuMemPrefetchAsync(native, GRANULE, host, 0, main_stream));
+    CHECK_EQ(native_in_hbm(ours.at, ours.bytes), ours.bytes);
+    buffer_retire(ours);
+}
+
+/* As under WSL2. */
+static void no_concurrent_access(void)
+{
+    job_open();
+    run_small_job();
+    struct buffer buffer = buffer_new(card + card / 4);
+    unsigned is_managed = 1;
+    CU(NATIVE(cuPointerGetAttribute)(&is_managed, CU_POINTER_ATTRIBUTE_IS_MANAGED, buffer.at));
+    CHECK(!is_managed);
+    buffer_retire(buffer);
+    CHECK_EQ(count_messages("concurrent managed access"), 1);
+    CHECK_EQ(count_messages(""), 2);
+}
+
+#define CYCLE_CARD "CUDASIM_HBM=240M"
+#define CYCLE_CAP "CUDASIM_HBM=1G", "VRAMPOOL_HBM=240M"
+#define CYCLE_BYTES (288 * MIB)
+
+static void cycle(void)
+{
+    struct buffer layers[LAYERS];
+    job_open();
+    for (size_t i = 0; i < LAYERS; i++)
+        layers[i] = buffer_new(CYCLE_BYTES / LAYERS);
+    for (int pass = 0; pass < PASSES; pass++) {
+        for (size_t i = 0; i < LAYERS; i++)
+            buffer_sweep(layers[i]);
+        sleep_ms(2);
+    }
+}
+
+static double share_crossing_each_pass(void)
+{
+    double share = (double)simulator_total("host_link_bytes_in") / PASSES / (double)CYCLE_BYTES;
+    test_figure("share_crossing_each_pass", share);
+    return share;
+}
+
+/* The overflow is a sixth. Less than that would mean that a cap had not held. */
+static void only_the_overflow_crossed(void)
+{
+    double share = share_crossing_each_pass();
+    CHECK(share >= 1.0 / 6 && share < 0.2);
+    CHECK_EQ(simulator_total("evicted_bytes"), 0);
+}
+
+static void everything_crossed(void)
+{
+    CHECK(share_crossing_each_pass() > 0.95);
+    CHECK_EQ(events_count(EVENT_MOVE), 0);
+    CHECK_EQ(events_counter("probes"), 0);
+}
+
+static void too_hot_for_the_card(void)
+{
+    job_open();
+    struct buffer hot = buffer_new(card / 2 * 3);
+    AWAIT(count_messages("larger than") > 0, buffer_sweep(hot));
+    size_t moves = events_count(EVENT_MOVE);
+    heat_at_length(hot);
+    CHECK_EQ(events_count(EVENT_MOVE), moves);
+    CHECK(in_hbm(hot) >= card / 10 * 9);
+    CHECK_EQ(count_messages("larger than"), 1);
+    buffer_retire(hot);
+}
+
+#define PAGING(title, function, check, ...)                                                        \
+    {                                                                                              \
+        .name = "paging/" title, .run = function, .verify = check, .env = {__VA_ARGS__},           \
+        .managed = true,                                                                           \
+    }
+#define PLAIN "VRAMPOOL_POLICY=none"
+#define SMALL_BUDGET "CUDASIM_HBM=64M", "VRAMPOOL_TIERS=host=96M"
+
+const struct test_case paging_cases[] = {
+    PAGING("promises-are-counted", promises_are_counted, NULL, SMALL_BUDGET),
+    PAGING("promises-are-counted-with-no-policy", promises_are_counted, NULL, SMALL_BUDGET, PLAIN),
+    PAGING("own-memory-is-left-alone", own_memory_is_left_alone, NULL, NULL),
+    PAGING("advice-gets-native-errors", advice_gets_native_errors, NULL, NULL),
+    PAGING("no-concurrent-access", no_concurrent_access, NULL, "CUDASIM_CONCURRENT_MANAGED=0"),
+    PAGING("cycle", cycle, only_the_overflow_crossed, CYCLE_CARD),
+    PAGING("cycle-under-a-cap", cycle, only_the_overflow_crossed, CYCLE_CAP),
+    PAGING("cycle-with-no-policy", cycle, everything_crossed, CYCLE_CARD, PLAIN),
+    PAGING("cycle-with-no-policy-under-a-cap", cycle, everything_crossed, CYCLE_CAP, PLAIN),
+    PAGING("too-hot-for-the-card", too_hot_for_the_card, NULL, NULL),
+    {0},
+};
