@@ -1,5 +1,8 @@
 #include "gpu.h"
 
+#include "../../tools/simulator/uvm/device.h"
+
+#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -51,6 +54,15 @@ void gpu_load_kernels(void)
     CU(cuModuleGetFunction(&gpu.add, gpu.module, "add"));
     CU(cuModuleGetFunction(&gpu.add_indirect, gpu.module, "add_indirect"));
     CU(cuModuleGetFunction(&gpu.sum, gpu.module, "sum"));
+    CU(cuModuleGetFunction(&gpu.sum_blocks, gpu.module, "sum_blocks"));
+}
+
+/* It asks the loader and not the driver, since some cases need a driver that has not started. */
+void gpu_need_managed(void)
+{
+    void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
+    if (!test_managed_allowed() && !(driver && dlsym(driver, UVM_DEVICE_SYMBOL)))
+        test_skip("managed memory can hang a shared card; on your own, pass --managed");
 }
 
 static void get_name(char name[NAME_MAX_BYTES])
@@ -106,6 +118,13 @@ void gpu_add_indirect(CUdeviceptr pp, size_t words, uint64_t v, CUstream stream)
 void gpu_sum(CUdeviceptr p, size_t words, unsigned passes, CUdeviceptr out, CUstream stream)
 {
     CU(gpu_launch(gpu.sum, words, (void *[]){&p, &words, &passes, &out}, stream));
+}
+
+void gpu_sum_blocks(CUdeviceptr table, size_t blocks, size_t words, unsigned passes,
+                    CUdeviceptr out, CUstream stream)
+{
+    CU(gpu_launch(gpu.sum_blocks, words, (void *[]){&table, &blocks, &words, &passes, &out},
+                  stream));
 }
 
 uint64_t gpu_read_sum(CUdeviceptr p, size_t words, CUdeviceptr out, CUstream stream)

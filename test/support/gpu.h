@@ -22,7 +22,7 @@ struct gpu {
     CUdevice device;
     CUcontext context;
     CUmodule module;
-    CUfunction fill, add, add_indirect, sum;
+    CUfunction fill, add, add_indirect, sum, sum_blocks;
     unsigned max_blocks;
 };
 
@@ -37,6 +37,10 @@ void gpu_open(void);
 /* Loads the kernels into the current context and makes it gpu.context: for a new or reset one. */
 void gpu_load_kernels(void);
 
+/* Skips the case unless it may allocate managed memory: on the simulator, or with --managed. The
+ * runner calls it for a case that is marked `managed` or has VRAMPOOL_ENGINE=managed. */
+void gpu_need_managed(void);
+
 /* For labels and skips only. They need cuInit, but no context. */
 bool gpu_is_simulated(void);
 const char *gpu_label(void); /* "simulated" or "measured on CARD" */
@@ -45,7 +49,7 @@ enum {
     GPU_BLOCK_THREADS = 256
 };
 
-/* Launches one of the four kernels on a grid that suits `words`. */
+/* Launches one of the kernels on a grid that suits `words`. */
 unsigned gpu_blocks(size_t words);
 CUresult gpu_launch(CUfunction kernel, size_t words, void **parameters, CUstream stream);
 
@@ -54,6 +58,8 @@ void gpu_fill(CUdeviceptr p, size_t words, uint64_t seed, CUstream stream);
 void gpu_add(CUdeviceptr p, size_t words, uint64_t v, CUstream stream);
 void gpu_add_indirect(CUdeviceptr pp, size_t words, uint64_t v, CUstream stream);
 void gpu_sum(CUdeviceptr p, size_t words, unsigned passes, CUdeviceptr out, CUstream stream);
+void gpu_sum_blocks(CUdeviceptr table, size_t blocks, size_t words, unsigned passes,
+                    CUdeviceptr out, CUstream stream);
 
 /* Sums `p` through the device word at `out`, and waits for the answer. */
 uint64_t gpu_read_sum(CUdeviceptr p, size_t words, CUdeviceptr out, CUstream stream);

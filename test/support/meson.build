@@ -17,7 +17,7 @@ test_support = declare_dependency(
   ),
   link_args: '-Wl,' + sim_libcuda.full_path(),
   include_directories: '.',
-  dependencies: [cuda_headers, threads],
+  dependencies: [cuda_headers, threads, cc.find_library('dl')],
 )
 
 # `meson test` puts programs on the simulator with this.

@@ -1,5 +1,6 @@
 /* Chooses cases, runs each under a supervisor, and reports. */
 #include "case.h"
+#include "gpu.h"
 
 #include <errno.h>
 #include <error.h>
@@ -16,6 +17,8 @@
 
 /* SUITE --run-case NAME SCRATCH is how a supervisor executes a case. */
 #define RUN_CASE "--run-case"
+/* Carries --managed to the cases. The runner never takes it from its own environment. */
+#define MANAGED_VARIABLE "TEST_RUNNER_MANAGED"
 
 enum {
     MAX_JOBS = 64,
@@ -295,11 +298,16 @@ static void parse_option(struct run *run, int option)
     case 'v':
         run->verbose = true;
         break;
+    case 'm':
+        setenv(MANAGED_VARIABLE, "1", 1);
+        break;
     case 'l':
         run->list = true;
         break;
     default:
-        fprintf(stderr, "usage: %s [--results FILE] [--jobs N] [--verbose] [--list] [PATTERN...]\n",
+        fprintf(stderr,
+                "usage: %s [--results FILE] [--jobs N] [--verbose] [--list] [--managed] "
+                "[PATTERN...]\n",
                 program_invocation_short_name);
         exit(option == 'h' ? EXIT_SUCCESS : BAD_USAGE);
     }
@@ -308,10 +316,15 @@ static void parse_option(struct run *run, int option)
 static void parse_arguments(struct run *run, int argc, char **argv)
 {
     static const struct option options[] = {
-        {"results", required_argument, NULL, 'r'}, {"jobs", required_argument, NULL, 'j'},
-        {"verbose", no_argument, NULL, 'v'},       {"list", no_argument, NULL, 'l'},
-        {"help", no_argument, NULL, 'h'},          {0},
+        {"results", required_argument, NULL, 'r'},
+        {"jobs", required_argument, NULL, 'j'},
+        {"verbose", no_argument, NULL, 'v'},
+        {"list", no_argument, NULL, 'l'},
+        {"managed", no_argument, NULL, 'm'},
+        {"help", no_argument, NULL, 'h'},
+        {0},
     };
+    unsetenv(MANAGED_VARIABLE);
     for (int option; (option = getopt_long(argc, argv, "j:vh", options, NULL)) != -1;)
         parse_option(run, option);
     run->patterns = argv + optind;
@@ -319,11 +332,24 @@ static void parse_arguments(struct run *run, int argc, char **argv)
         first_match(run->suite, *pattern);
 }
 
+bool test_managed_allowed(void)
+{
+    return getenv(MANAGED_VARIABLE) != NULL;
+}
+
+static bool uses_managed(const struct test_case *test)
+{
+    const char *engine = getenv("VRAMPOOL_ENGINE");
+    return test->managed || (engine && strcasestr(engine, "managed"));
+}
+
 int test_main(const struct test_suite *suite, int argc, char **argv)
 {
     if (argc == 4 && strcmp(argv[1], RUN_CASE) == 0) {
         setvbuf(stdout, NULL, _IOLBF, 0);
         case_enter(first_match(suite, argv[2]), argv[3]);
+        if (uses_managed(test_current()))
+            gpu_need_managed();
         test_current()->run();
         return EXIT_SUCCESS;
     }

@@ -25,6 +25,7 @@ struct test_case {
     const char *env[TEST_MAX_ENV]; /* "NAME=value" sets, "NAME" unsets */
     unsigned timeout_s;            /* 0 for the default */
     bool alone;                    /* never beside another case, whatever --jobs says */
+    bool managed;                  /* allocates managed memory: see gpu_need_managed() */
     void (*verify)(void); /* optional: in the supervisor, after run's process exited well */
     const void *data;     /* for cases that share a function */
 };
@@ -38,12 +39,15 @@ struct test_suite {
 };
 
 /*
- * SUITE [--results FILE] [--jobs N] [--verbose] [--list] [PATTERN...]
+ * SUITE [--results FILE] [--jobs N] [--verbose] [--list] [--managed] [PATTERN...]
  * Patterns are shell wildcards over case names. Returns 0, 1 if a case failed, or 2 for bad usage.
  */
 int test_main(const struct test_suite *suite, int argc, char **argv);
 
 const struct test_case *test_current(void);
+
+/* Whether --managed was given. */
+bool test_managed_allowed(void);
 
 /*
  * A path in the case's scratch directory, where "stdout" and "stderr" hold its output so far, and

@@ -42,9 +42,11 @@ static struct mapping *map_on_device(int device, CUcontext context, size_t bytes
 
 static void unmap(struct mapping *mapping)
 {
+    struct range reserved = mapping->range;
+    if (mapping->kind == REGION_MANAGED)
+        reserved.size = roundup(reserved.size, GRANULE);
     if (mapping->kind != REGION_REGISTERED)
-        space_unreserve(mapping->range);
-
+        space_unreserve(reserved);
     mapping_delete(mapping);
 }
 
@@ -205,24 +207,21 @@ CUresult cuMemAllocPitch(CUdeviceptr *dptr, size_t *pPitch, size_t WidthInBytes,
     return allocate(dptr, bytes);
 }
 
-CUresult cuMemAllocManaged(CUdeviceptr *dptr, size_t bytesize, unsigned flags)
-{
-    API_ENTER(NEED_CONTEXT);
-    REQUIRE(dptr && bytesize && flags);
-    return CUDA_ERROR_NOT_SUPPORTED;
-}
-
 CUresult cuMemFree(CUdeviceptr dptr)
 {
     API_ENTER(NEED_INIT);
-    return dptr ? alloc_wait_and_release(alloc_find(dptr)) : capture_check_unsafe();
+    if (!dptr)
+        return capture_check_unsafe();
+    struct region *managed = region_starting(dptr, REGION_MANAGED);
+    return alloc_wait_and_release(managed ? managed : alloc_find(dptr));
 }
 
 CUresult cuMemGetInfo(size_t *free, size_t *total)
 {
     API_ENTER(NEED_CONTEXT);
+    int64_t room = ledger_room(context_current()->device);
     if (free)
-        *free = ledger_free_bytes(context_current()->device);
+        *free = (size_t)MAX(room, 0);
     if (total)
         *total = settings.hbm;
     return CUDA_SUCCESS;

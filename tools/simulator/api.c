@@ -4,13 +4,15 @@
 #include "ledger.h"
 #include "report.h"
 #include "settings.h"
+#include "uvm/events.h"
 
 #include <search.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
-pthread_mutex_t api_lock = PTHREAD_MUTEX_INITIALIZER;
+/* Error-checking, so that a fault on managed memory can tell whether its thread holds it. */
+pthread_mutex_t api_lock = PTHREAD_ERRORCHECK_MUTEX_INITIALIZER_NP;
 _Thread_local struct caller caller;
 
 /* Set by the _ptds and _ptsz exports just before they jump to the plain one. */
@@ -50,6 +52,7 @@ void start_thread(void *(*run)(void *), void *argument)
     sigset_t all;
     sigset_t before;
     sigfillset(&all);
+    sigdelset(&all, SIGSEGV); /* a host function may touch managed memory */
     pthread_sigmask(SIG_SETMASK, &all, &before);
     pthread_t thread;
     int error = pthread_create(&thread, NULL, run, argument);
@@ -135,6 +138,7 @@ static CUresult initialise(void)
     if (!ledger_join())
         return CUDA_ERROR_OPERATING_SYSTEM;
     report_start();
+    tools_start();
     pthread_atfork(NULL, NULL, note_fork);
     initialised = true;
     return CUDA_SUCCESS;

@@ -30,6 +30,7 @@ LIST_HEAD(context_list, CUctx_st);
 extern struct context_list contexts;
 
 CUresult device_check(CUdevice device);
+CUuuid device_uuid(CUdevice device);
 
 CUcontext context_current(void);
 CUresult context_usable(CUcontext context);

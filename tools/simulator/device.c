@@ -59,6 +59,7 @@ static const int fixed_attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
     ATTRIBUTE(GPU_DIRECT_RDMA_SUPPORTED) = 1,
     ATTRIBUTE(GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED) = 1,
     ATTRIBUTE(MEMORY_POOLS_SUPPORTED) = 1,
+    ATTRIBUTE(MANAGED_MEMORY) = 1,
     ATTRIBUTE(NUMA_ID) = -1,
     /* CUDASIM_HOST_HANDLES=0 leaves these set: a container refuses what the card advertises. */
     ATTRIBUTE(HOST_NUMA_VIRTUAL_MEMORY_MANAGEMENT_SUPPORTED) = 1,
@@ -68,6 +69,13 @@ static const int fixed_attributes[CU_DEVICE_ATTRIBUTE_MAX] = {
 CUresult device_check(CUdevice device)
 {
     return device >= 0 && device < settings.gpus ? CUDA_SUCCESS : CUDA_ERROR_INVALID_DEVICE;
+}
+
+CUuuid device_uuid(CUdevice device)
+{
+    CUuuid uuid = {"cudasim-device"};
+    uuid.bytes[sizeof uuid.bytes - 1] = (char)device;
+    return uuid;
 }
 
 CUresult cuDeviceGetCount(int *count)
@@ -101,8 +109,7 @@ CUresult cuDeviceGetUuid(CUuuid *uuid, CUdevice dev)
     API_ENTER(NEED_INIT);
     REQUIRE(uuid);
     TRY(device_check(dev));
-    *uuid = (CUuuid){"cudasim-device"};
-    uuid->bytes[sizeof uuid->bytes - 1] = (char)dev;
+    *uuid = device_uuid(dev);
     return CUDA_SUCCESS;
 }
 
@@ -132,6 +139,9 @@ CUresult cuDeviceGetAttribute(int *pi, CUdevice_attribute attrib, CUdevice dev)
     switch (attrib) {
     case CU_DEVICE_ATTRIBUTE_INTEGRATED:
         *pi = settings.integrated;
+        break;
+    case CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS:
+        *pi = settings.concurrent_managed;
         break;
     case CU_DEVICE_ATTRIBUTE_HOST_NUMA_ID:
         *pi = settings.numa_node;

@@ -1,4 +1,5 @@
 /* The kernels that the simulator knows by name. */
+#include "context.h"
 #include "work.h"
 
 #define WORD sizeof(uint64_t)
@@ -22,12 +23,12 @@ static uint64_t apply(struct run *run, enum action action, struct piece piece, u
         run_count(run, piece.location, bytes, bytes);
         return 0;
     default:
-        run_count(run, piece.location, bytes * operand, 0);
+        run_count(run, piece.location, bytes, 0);
         return store_sum(piece.span);
     }
 }
 
-/* The operand is the first value, the addend, or the number of passes. Returns SUM's sum. */
+/* The operand is the first value or the addend. Returns SUM's sum. */
 static uint64_t sweep(struct run *run, enum action action, CUdeviceptr start, uint64_t words,
                       uint64_t operand)
 {
@@ -64,14 +65,49 @@ static void add(struct run *run, const uint64_t *arguments)
 
 static void add_indirect(struct run *run, const uint64_t *arguments)
 {
-    CUdeviceptr target = sweep(run, SUM, arguments[0], 1, 1);
+    CUdeviceptr target = sweep(run, SUM, arguments[0], 1, 0);
     sweep(run, ADD, target, arguments[1], arguments[2]);
+}
+
+/* A pass without faults leaves every page where it was, so the rest are only paid for. */
+static uint64_t repeat(struct run *run, uint64_t (*pass)(struct run *, const uint64_t *),
+                       const uint64_t *arguments, uint64_t passes)
+{
+    for (uint64_t left = MAX(passes, 1) - 1;; left--) {
+        struct run before = *run;
+        uint64_t total = pass(run, arguments);
+        if (left && run->paging.faults > before.paging.faults)
+            continue;
+        run->hbm_read += left * (run->hbm_read - before.hbm_read);
+        run->in_bytes += left * (run->in_bytes - before.in_bytes);
+        run->peer_bytes += left * (run->peer_bytes - before.peer_bytes);
+        return total;
+    }
+}
+
+static uint64_t sum_pass(struct run *run, const uint64_t *arguments)
+{
+    return sweep(run, SUM, arguments[0], arguments[1], 0);
 }
 
 static void sum(struct run *run, const uint64_t *arguments)
 {
-    uint64_t total = sweep(run, SUM, arguments[0], arguments[1], MAX(arguments[2], 1));
-    sweep(run, ADD, arguments[3], 1, total);
+    sweep(run, ADD, arguments[3], 1, repeat(run, sum_pass, arguments, arguments[2]));
+}
+
+static uint64_t sum_blocks_pass(struct run *run, const uint64_t *arguments)
+{
+    uint64_t total = 0;
+    for (uint64_t i = 0; i < arguments[1] && !run->context->fault; i++) {
+        CUdeviceptr block = sweep(run, SUM, arguments[0] + i * WORD, 1, 0);
+        total += sweep(run, SUM, block, arguments[2], 0);
+    }
+    return total;
+}
+
+static void sum_blocks(struct run *run, const uint64_t *arguments)
+{
+    sweep(run, ADD, arguments[4], 1, repeat(run, sum_blocks_pass, arguments, arguments[3]));
 }
 
 static const struct builtin builtins[] = {
@@ -79,6 +115,7 @@ static const struct builtin builtins[] = {
     {"add", add, 3, {{0, 8}, {8, 8}, {16, 8}}},
     {"add_indirect", add_indirect, 3, {{0, 8}, {8, 8}, {16, 8}}},
     {"sum", sum, 4, {{0, 8}, {8, 8}, {16, 4}, {24, 8}}},
+    {"sum_blocks", sum_blocks, 5, {{0, 8}, {8, 8}, {16, 8}, {24, 4}, {32, 8}}},
 };
 
 const struct builtin *builtin_named(const char *name)

@@ -21,6 +21,7 @@ enum {
 struct ledger {
     int slots_in_use;
     _Atomic uint64_t used[SLOTS][MAX_GPUS];
+    _Atomic int64_t paged[SLOTS][MAX_GPUS];
 };
 
 static struct ledger *ledger;
@@ -81,8 +82,10 @@ static bool claim_slot(void)
     while (own_slot < SLOTS && !lock_byte(F_SETLK, F_WRLCK, own_slot))
         own_slot++;
     if (own_slot < SLOTS) {
-        for (int device = 0; device < MAX_GPUS; device++)
+        for (int device = 0; device < MAX_GPUS; device++) {
             ledger->used[own_slot][device] = 0;
+            ledger->paged[own_slot][device] = 0;
+        }
         ledger->slots_in_use = MAX(ledger->slots_in_use, own_slot + 1);
     }
     lock_byte(F_SETLK, F_UNLCK, TABLE_LOCK);
@@ -107,21 +110,38 @@ bool ledger_join(void)
     return false;
 }
 
-uint64_t ledger_free_bytes(int device)
+static int64_t bytes_left(int device, bool less_paged)
 {
-    uint64_t used = 0;
+    int64_t left = (int64_t)settings.hbm;
     for (int slot = 0; slot < ledger->slots_in_use; slot++) {
-        uint64_t bytes = ledger->used[slot][device];
+        int64_t bytes =
+            (int64_t)ledger->used[slot][device] + (less_paged ? ledger->paged[slot][device] : 0);
         if (bytes && (slot == own_slot || !lock_byte(F_GETLK, F_WRLCK, slot)))
-            used += bytes;
+            left -= bytes;
     }
-    return settings.hbm - MIN(used, settings.hbm);
+    return left;
+}
+
+uint64_t ledger_unpinned_bytes(int device)
+{
+    int64_t left = bytes_left(device, false);
+    return (uint64_t)MAX(left, 0);
+}
+
+int64_t ledger_room(int device)
+{
+    return bytes_left(device, true);
+}
+
+void ledger_page(int device, int64_t change)
+{
+    ledger->paged[own_slot][device] += change;
 }
 
 bool ledger_take(int device, uint64_t bytes)
 {
     lock_byte(F_SETLKW, F_WRLCK, TABLE_LOCK);
-    bool fits = bytes <= ledger_free_bytes(device);
+    bool fits = bytes <= ledger_unpinned_bytes(device);
     if (fits)
         ledger->used[own_slot][device] += bytes;
     lock_byte(F_SETLK, F_UNLCK, TABLE_LOCK);

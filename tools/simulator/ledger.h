@@ -11,6 +11,11 @@
 bool ledger_join(void);
 bool ledger_take(int device, uint64_t bytes);
 void ledger_give(int device, uint64_t bytes);
-uint64_t ledger_free_bytes(int device);
+/* Managed pages give way to everything else, so they are counted apart and always granted. */
+void ledger_page(int device, int64_t change);
+/* What is free, or held only by managed pages. */
+uint64_t ledger_unpinned_bytes(int device);
+/* What is free. Below 0 while managed pages have yet to make way. */
+int64_t ledger_room(int device);
 
 #endif

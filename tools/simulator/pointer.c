@@ -49,14 +49,13 @@ static struct answer describe(CUpointer_attribute attribute, CUdeviceptr address
     case CU_POINTER_ATTRIBUTE_DEVICE_POINTER:
         return wide(address);
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
-        return wide(mapping_reaches_cpu(mapping) ? address : 0);
+        return wide(mapping_reaches_cpu(mapping) || region->kind == REGION_MANAGED ? address : 0);
     case CU_POINTER_ATTRIBUTE_SYNC_MEMOPS:
         return narrow(region->sync_memops);
     case CU_POINTER_ATTRIBUTE_BUFFER_ID:
         return wide(region->mapping ? region->id : mapping->serial);
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-
-        return narrow(0);
+        return narrow(region->kind == REGION_MANAGED);
     case CU_POINTER_ATTRIBUTE_DEVICE_ORDINAL:
         return narrow((unsigned)ordinal(mapping));
     case CU_POINTER_ATTRIBUTE_IS_HW_DECOMPRESS_CAPABLE:
@@ -91,7 +90,7 @@ static struct answer describe(CUpointer_attribute attribute, CUdeviceptr address
 static CUresult get_tokens(CUDA_POINTER_ATTRIBUTE_P2P_TOKENS *tokens, struct region *region,
                            const struct mapping *mapping)
 {
-    REQUIRE(mapping->memory->location != HOST);
+    REQUIRE(mapping->memory->location != HOST && region->kind != REGION_MANAGED);
     tokens->p2pToken = 0;
     tokens->vaSpaceToken = 0;
     region->sync_memops = true;

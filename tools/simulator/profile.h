@@ -62,4 +62,27 @@ struct cost {
 #define UNMAP_COST(host) ((host) ? COST(25, 2.4) : COST(15, 0))
 #define RELEASE_COST(host) ((host) ? COST(0, 16.4) : COST(11, 0.25))
 
+/* Managed memory. None of this was measured here.
+ *
+ * Derived from NVIDIA's "Maximizing Unified Memory Performance in CUDA" (2017), where a link that
+ * copies at 11.4 GB/s prefetches at 10.9 and pages by faults at 5.4: beyond its copy, a 2 MiB block
+ * costs 8.4 us by prefetch and 204 us by faults. That is the CPU's work, so a faster link leaves it
+ * as it is: 45 and 8.7 GB/s on this one. MSched measured 30.5 us beyond the copy for a lone fault
+ * on an RTX 5080. Those figures fix the batch and the page, given the guess for one fault. A full
+ * batch then takes 0.3 to 1.6 ms; Allen and Ge (SC'21) report from hundreds of us to a few ms. */
+#define MIGRATION_SECONDS 8.4e-6  /* for each block and source; eviction too */
+#define BATCH_SECONDS 16e-6       /* up to 256 faults, or one of the CPU's */
+#define FAULT_SECONDS 1e-6        /* a guess */
+#define FAULT_PAGE_SECONDS 5.1e-6 /* 64 KiB that a fault migrates or populates */
+
+/* Guesses, each borrowed from the nearest call above. */
+#define HOST_PAGES_SECONDS(bytes) (160e-6 * (double)(bytes) / (1 << 20)) /* a host cuMemCreate */
+#define MANAGED_ALLOC_COST COST(35, 0)                                   /* cuMemAlloc */
+#define ADVICE_REMAP_COST COST(21, 0) /* for a block whose mappings change: cuMemSetAccess */
+
+/* Guesses: a request to the kernel module, and its walk over the blocks. */
+#define ADVICE_COST COST(10, 0.25)
+#define PREFETCH_CALL_COST COST(10, 0)
+#define PREFETCH_VISIT_SECONDS 0.5e-6
+
 #endif

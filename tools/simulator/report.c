@@ -124,7 +124,7 @@ void report_write(void)
         report_say("CUDASIM_REPORT=%s: %s", settings.report, strerror(errno));
         return;
     }
-    char earlier[512] = "";
+    char earlier[1024] = "";
     flock(fd, LOCK_EX);
     if (pread(fd, earlier, sizeof earlier - 3, 0) < 0 || !strstr(earlier, run_name))
         earlier[0] = '\0';
@@ -135,7 +135,12 @@ void report_write(void)
     write_count(fd, earlier, "host_link_bytes_in", totals.host_link_bytes_in);
     write_count(fd, earlier, "host_link_bytes_out", totals.host_link_bytes_out);
     write_count(fd, earlier, "peer_link_bytes", totals.peer_link_bytes);
+    write_count(fd, earlier, "migrated_bytes_in", totals.migrated_bytes_in);
+    write_count(fd, earlier, "migrated_bytes_out", totals.migrated_bytes_out);
+    write_count(fd, earlier, "evicted_bytes", totals.evicted_bytes);
     write_count(fd, earlier, "faults", totals.faults);
+    write_count(fd, earlier, "fault_batches", totals.fault_batches);
+    write_count(fd, earlier, "cpu_faults", totals.cpu_faults);
     write_count(fd, earlier, "violations", totals.violations);
     dprintf(fd, "}\n");
     close(fd);

@@ -7,7 +7,8 @@
 struct totals {
     double seconds;
     uint64_t host_link_bytes_in, host_link_bytes_out, peer_link_bytes;
-    uint64_t faults, violations;
+    uint64_t migrated_bytes_in, migrated_bytes_out, evicted_bytes;
+    uint64_t faults, fault_batches, cpu_faults, violations;
 };
 
 extern struct totals totals;

@@ -59,6 +59,23 @@ static bool parse_path(const struct row *row, const char *text)
     return true;
 }
 
+static bool parse_series(const struct row *row, const char *text)
+{
+    return parse_number(row, text) && *(int *)row->value % 5 == 0;
+}
+
+static bool parse_tools(const struct row *row, const char *text)
+{
+    static const char *const names[] = {"present", "missing", "denied", "refusing"};
+    for (size_t i = 0; i < COUNT_OF(names); i++) {
+        if (strcmp(text, names[i]) == 0) {
+            *(enum tools_state *)row->value = (enum tools_state)i;
+            return true;
+        }
+    }
+    return false;
+}
+
 static bool parse_failure(const struct row *row, const char *text)
 {
     struct failure *failure = row->value;
@@ -99,6 +116,11 @@ static const struct row rows[] = {
     NUMBER("NUMA_NODE", 0, numa_node, -1, 1023),
     SWITCH("INTEGRATED", 0, integrated),
     SWITCH("HOST_HANDLES", 1, host_handles),
+    SWITCH("CONCURRENT_MANAGED", 1, concurrent_managed),
+    {"CUDASIM_UVM_DRIVER", "580", parse_series, &settings.uvm_driver, "535 to 595, in fives", 535,
+     595},
+    OTHER("UVM_TOOLS", "present", parse_tools, uvm_tools, "present, missing, denied or refusing"),
+    NUMBER("UVM_CORRUPT", 0, uvm_corrupt, 0, 2147483647),
     OTHER("FAIL", NULL, parse_failure, fail, "FUNCTION:N or FUNCTION:N:ERROR"),
 };
 

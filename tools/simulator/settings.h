@@ -15,6 +15,13 @@ struct failure {
     int error;
 };
 
+enum tools_state {
+    TOOLS_PRESENT,
+    TOOLS_MISSING,
+    TOOLS_DENIED,
+    TOOLS_REFUSING,
+};
+
 struct settings {
     uint64_t hbm;
     int gpus;
@@ -25,6 +32,10 @@ struct settings {
     int numa_node;
     int integrated;
     int host_handles;
+    int concurrent_managed;
+    int uvm_driver;
+    enum tools_state uvm_tools;
+    int uvm_corrupt;
     struct failure fail;
 };
 

@@ -2,6 +2,7 @@
 
 #include "context.h"
 #include "ledger.h"
+#include "uvm/uvm.h"
 
 #include <search.h>
 #include <sys/mman.h>
@@ -48,6 +49,8 @@ struct memory *memory_new(int location, size_t size)
      * much, short of what no machine has. */
     if (location == HOST ? size > (size_t)1 << 42 : !ledger_take(location, size))
         return NULL;
+    if (location != HOST)
+        uvm_make_way(location);
     struct memory *memory = object_new(OBJECT_MEMORY, sizeof *memory, NULL);
     memory->store.size = size;
     memory->location = location;
@@ -100,6 +103,8 @@ void mapping_delete(struct mapping *mapping)
 {
     space_last_unmap = next_serial();
     tdelete(mapping, &mappings, compare_ranges);
+    if (mapping->kind == REGION_MANAGED)
+        uvm_release(mapping);
     mapping->memory->mappings--;
     memory_collect(mapping->memory);
     free(mapping);

@@ -33,6 +33,7 @@ enum region_kind {
     REGION_PINNED,
     REGION_REGISTERED,
     REGION_RESERVED,
+    REGION_MANAGED,
 };
 
 struct mapping {
@@ -43,6 +44,7 @@ struct mapping {
     uint8_t access[HOST + 1]; /* CUmemAccess_flags by location, in a reservation */
     uint64_t serial;
     double ready_at;
+    struct uvm_block **blocks; /* of managed memory, whose `memory` is empty; made on demand */
 };
 
 struct region {

@@ -214,22 +214,32 @@ static uint64_t sum_words(const uint64_t *words, size_t count)
     return sum;
 }
 
-static uint64_t sum_page(struct page page)
+static uint64_t sum_raw(struct raw *raw, size_t first, size_t count)
 {
-    if (page.raw && !page.raw->summed) {
-        page.raw->sum = sum_words(page.raw->words, PAGE_WORDS);
-        page.raw->summed = true;
-    }
-    return page.base * PAGE_WORDS + page.step * (PAGE_WORDS * (PAGE_WORDS - 1) / 2) +
-           (page.raw ? page.raw->sum : 0);
+    if (count < PAGE_WORDS)
+        return sum_words(raw->words + first, count);
+    if (!raw->summed)
+        raw->sum = sum_words(raw->words, PAGE_WORDS);
+    raw->summed = true;
+    return raw->sum;
+}
+
+static uint64_t sum_part(struct span part)
+{
+    size_t count = part.bytes / WORD;
+    if (part.store->flat)
+        return sum_words(readable(part), count);
+    struct page page = page_at(part);
+    size_t first = part.offset % PAGE / WORD;
+    return page.base * count + page.step * (first * count + count * (count - 1) / 2) +
+           (page.raw ? sum_raw(page.raw, first, count) : 0);
 }
 
 uint64_t store_sum(struct span from)
 {
     uint64_t sum = 0;
     for (struct span part = part_of(from, 0); part.bytes; part = part_after(from, part))
-        sum += is_whole_page(part) ? sum_page(page_at(part))
-                                   : sum_words(readable(part), part.bytes / WORD);
+        sum += sum_part(part);
     return sum;
 }
 

@@ -151,7 +151,8 @@ CUresult cuStreamAddCallback(CUstream hStream, CUstreamCallback callback, void *
 static CUresult submit_value(CUstream stream, enum work_kind kind, struct value_work value)
 {
     TRY(stream_resolve(&stream));
-    REQUIRE(value.address % value.bytes == 0 && mapping_at(value.address));
+    const struct mapping *mapping = mapping_at(value.address);
+    REQUIRE(value.address % value.bytes == 0 && mapping && mapping->kind != REGION_MANAGED);
     return stream_submit(stream, (struct work){kind, .value = value});
 }
 

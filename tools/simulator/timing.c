@@ -20,9 +20,7 @@ enum {
 
 /* Sorted and disjoint. */
 struct timeline {
-    struct interval {
-        double start, end;
-    } busy[REMEMBERED];
+    struct interval busy[REMEMBERED];
     size_t count;
 };
 
@@ -120,6 +118,51 @@ static double hbm_seconds(const struct run *run)
            (double)(run->hbm_read + run->hbm_written - 2 * updated) / HBM_RATE;
 }
 
+static double paging_seconds(const struct paging *paging)
+{
+    return paging->seconds + (double)(paging->in_bytes + paging->out_bytes) / COPY_LINK_RATE +
+           (double)paging->peer_bytes / PEER_RATE;
+}
+
+double paging_now(const struct paging *paging)
+{
+    return paging->start + paging_seconds(paging);
+}
+
+static void count_links(uint64_t in_bytes, uint64_t out_bytes, uint64_t peer_bytes)
+{
+    totals.host_link_bytes_in += in_bytes;
+    totals.host_link_bytes_out += out_bytes;
+    totals.peer_link_bytes += peer_bytes;
+}
+
+/* Moves `taken` on to the end of one transfer, which starts it if it is the first. */
+static void book_transfer(struct timeline *lines, enum resource link, double length,
+                          struct interval *taken)
+{
+    if (length == 0)
+        return;
+    double lengths[RESOURCES] = {0};
+    lengths[link] = link == PEER_LINK ? length
+                                      : with_duplex(&lines[link], &lines[LINK_IN + LINK_OUT - link],
+                                                    taken->end, length);
+    double start = book(lines, taken->end, lengths);
+    *taken =
+        (struct interval){taken->start == taken->end ? start : taken->start, start + lengths[link]};
+}
+
+/* What is evicted must leave before its place is filled, so the directions do not overlap. */
+struct interval timing_book_paging(const struct paging *paging)
+{
+    struct timeline *lines = timelines[paging->device];
+    struct interval taken = {paging->start + paging->seconds, paging->start + paging->seconds};
+    book_transfer(lines, LINK_OUT, (double)paging->out_bytes / COPY_LINK_RATE, &taken);
+    book_transfer(lines, LINK_IN, (double)paging->in_bytes / COPY_LINK_RATE, &taken);
+    book_transfer(lines, PEER_LINK, (double)paging->peer_bytes / PEER_RATE, &taken);
+    count_links(paging->in_bytes, paging->out_bytes, paging->peer_bytes);
+    return taken;
+}
+
 double timing_book(const struct run *run)
 {
     struct timeline *lines = timelines[run->context->device];
@@ -133,10 +176,15 @@ double timing_book(const struct run *run)
     };
     double length = WORK_LATENCY + hbm_seconds(run) + MAX(lengths[LINK_IN], lengths[LINK_OUT]) +
                     lengths[PEER_LINK];
+    /* Work stands still while its faults are served. */
+    const struct paging *paging = &run->paging;
+    length += paging_seconds(paging);
+    lengths[LINK_IN] += (double)paging->in_bytes / COPY_LINK_RATE;
+    lengths[LINK_OUT] += (double)paging->out_bytes / COPY_LINK_RATE;
+    lengths[PEER_LINK] += (double)paging->peer_bytes / PEER_RATE;
+    count_links(paging->in_bytes, paging->out_bytes, paging->peer_bytes);
     if (run->work->kind != WORK_COPY || run->hbm_read)
         lengths[PROCESSORS] = length;
-    totals.host_link_bytes_in += run->in_bytes;
-    totals.host_link_bytes_out += run->out_bytes;
-    totals.peer_link_bytes += run->peer_bytes;
+    count_links(run->in_bytes, run->out_bytes, run->peer_bytes);
     return book(lines, run->start, lengths) + length;
 }

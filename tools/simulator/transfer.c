@@ -20,7 +20,7 @@ static CUresult survey(struct side *side, size_t bytes)
     for (CUdeviceptr at = side->address; at < end;) {
         const struct mapping *mapping = mapping_at(at);
         REQUIRE(mapping && reaches_a_device(mapping));
-        side->on_host |= mapping->memory->location == HOST;
+        side->on_host |= mapping->memory->location == HOST || mapping->kind == REGION_MANAGED;
         if (at == side->address)
             side->cpu_visible = mapping_reaches_cpu(mapping);
         else
@@ -102,7 +102,8 @@ CUresult transfer_plan_memset(const CUDA_MEMSET_NODE_PARAMS *given, struct work 
 }
 
 /* The rules of the runtime manual's "API synchronization behavior". A host chunk that the CPU
- * cannot reach counts as device memory in an Async call, and as pinned memory in a plain one. */
+ * cannot reach counts as device memory in an Async call, and as pinned memory in a plain one. So
+ * does managed memory. */
 bool transfer_blocks(const struct work *work, enum form form)
 {
     if (work->kind != WORK_COPY)

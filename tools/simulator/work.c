@@ -3,6 +3,7 @@
 #include "alloc.h"
 #include "context.h"
 #include "report.h"
+#include "uvm/uvm.h"
 
 #define READ CU_MEM_ACCESS_FLAGS_PROT_READ
 #define WRITE CU_MEM_ACCESS_FLAGS_PROT_READWRITE
@@ -105,6 +106,10 @@ bool run_reach(struct run *run, struct range range, CUmemAccess_flags access, st
                            : "is not mapped");
     if (remapped_since(mapping, run->serial))
         return illegal(run, range.start, "was remapped while the work was queued");
+    if (mapping->kind == REGION_MANAGED)
+        return uvm_reach(run, range, access == WRITE, piece) ||
+               illegal(run, range.start,
+                       "is managed, and the card has no memory left to page it in");
     if (!permitted(run, mapping, access))
         return illegal(run, range.start, "that device has no access to");
     size_t offset = range.start - mapping->range.start;
@@ -239,6 +244,13 @@ static void run_write_value(struct run *run)
     value_written_at = run->start;
 }
 
+static double finish(struct run *run)
+{
+    double end = timing_book(run);
+    uvm_finish(run, end);
+    return end;
+}
+
 double work_run(struct run *run)
 {
     if (run->context->fault)
@@ -246,13 +258,15 @@ double work_run(struct run *run)
     switch (run->work->kind) {
     case WORK_KERNEL:
         kernel_run(run);
-        return timing_book(run);
+        return finish(run);
     case WORK_COPY:
         run_copy(run);
-        return timing_book(run);
+        return finish(run);
     case WORK_MEMSET:
         run_memset(run);
-        return timing_book(run);
+        return finish(run);
+    case WORK_PREFETCH:
+        return uvm_prefetch(run);
     case WORK_WRITE_VALUE:
         run_write_value(run);
         return run->start;

@@ -14,6 +14,7 @@ enum work_kind {
     WORK_HOST,
     WORK_ALLOC,
     WORK_FREE,
+    WORK_PREFETCH,
 };
 
 struct parameter {
@@ -52,6 +53,12 @@ struct value_work {
     unsigned flags;
 };
 
+struct prefetch_work {
+    struct range range;
+    int location;
+    double earliest;
+};
+
 struct work {
     enum work_kind kind;
     bool on_host; /* of a memset: part of its target is */
@@ -60,6 +67,7 @@ struct work {
         struct copy_work copy;
         CUDA_MEMSET_NODE_PARAMS memset;
         struct value_work value;
+        struct prefetch_work prefetch;
         CUDA_HOST_NODE_PARAMS host;
         struct region *region; /* WORK_FREE releases it when the last copy of the work is dropped */
         struct range allocated;
@@ -69,6 +77,20 @@ struct work {
 struct work work_clone(const struct work *work);
 void work_drop(struct work *work);
 
+struct interval {
+    double start, end;
+};
+
+/* What serving managed memory has cost so far. Its parts take turns. */
+struct paging {
+    double start;
+    double seconds; /* of the driver's own work */
+    uint64_t in_bytes, out_bytes, peer_bytes;
+    int device; /* whose links the bytes cross */
+    uint64_t faults;
+    bool by_copy;
+};
+
 /* One execution of a piece of work. */
 struct run {
     const struct work *work;
@@ -76,6 +98,8 @@ struct run {
     uint64_t serial; /* of its submission */
     double start;
     uint64_t hbm_read, hbm_written, in_bytes, out_bytes, peer_bytes;
+    struct paging paging;
+    struct uvm_block *used_blocks;
 };
 
 /* False while the work waits for a value in memory. */
@@ -99,7 +123,7 @@ struct builtin {
     const char *name;
     void (*run)(struct run *run, const uint64_t *arguments);
     size_t count;
-    struct parameter layout[4];
+    struct parameter layout[5];
 };
 
 const struct builtin *builtin_named(const char *name);
@@ -107,5 +131,9 @@ void kernel_run(struct run *run);
 
 /* Books the card and its links for the run's traffic. Returns the time of its end. */
 double timing_book(const struct run *run);
+/* Books the links for paging that is part of no run. */
+struct interval timing_book_paging(const struct paging *paging);
+/* How far the paging has got, if it has its links to itself. */
+double paging_now(const struct paging *paging);
 
 #endif

@@ -37,3 +37,13 @@ foreach standin : [
     install_dir: get_option('libdir') / 'vrampool' / 'simulator',
   )
 endforeach
+
+sim_uvm_device = shared_library(
+  'uvm-device',
+  'uvm_device.c',
+  soversion: '1',
+  dependencies: cc.find_library('dl'),
+  install: true,
+  install_dir: get_option('libdir') / 'vrampool' / 'simulator',
+)
+sim_standins += sim_uvm_device

@@ -7,13 +7,6 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static size_t free_bytes(void)
-{
-    size_t bytes;
-    OK(cuMemGetInfo(&bytes, NULL));
-    return bytes;
-}
-
 /* Criterion's assertions do not work in a child, so it answers with its exit status. */
 static void expect_success(pid_t child)
 {

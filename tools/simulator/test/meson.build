@@ -1,7 +1,17 @@
 simulator_test = executable(
   'simulator',
-  files('bytes.c', 'clock.c', 'machine.c', 'rules.c', 'support.c'),
-  link_with: sim_libcuda,
+  files(
+    'bytes.c',
+    'clock.c',
+    'machine.c',
+    'managed.c',
+    'paging.c',
+    'residency.c',
+    'rules.c',
+    'support.c',
+    'tools.c',
+  ),
+  link_with: [sim_libcuda, sim_uvm_device],
   dependencies: [
     cuda_headers,
     threads,

@@ -28,6 +28,13 @@ CUdeviceptr allocate(size_t bytes)
     return address;
 }
 
+size_t free_bytes(void)
+{
+    size_t bytes;
+    OK(cuMemGetInfo(&bytes, NULL));
+    return bytes;
+}
+
 CUdeviceptr reserve(size_t bytes)
 {
     CUdeviceptr address;

@@ -26,6 +26,7 @@ extern CUstream stream; /* non-blocking */
 void open_card(void);
 CUstream new_stream(void);
 CUdeviceptr allocate(size_t bytes);
+size_t free_bytes(void);
 
 CUdeviceptr reserve(size_t bytes);
 /* Maps a new chunk that device 0 can reach. The mapping holds its only reference. */
