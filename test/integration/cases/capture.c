@@ -43,6 +43,10 @@ static void hundreds_of_captures(void)
     for (size_t i = 0; i < GRAPHS; i++) {
         struct buffer part = buffer_part(target, i, GRAPHS);
         keep_up_pressure(rivals);
+        if (i % (GRAPHS / 3) == 10) { /* the gaps between captures may be too short for one */
+            AWAIT(events_count(EVENT_MOVE) > moves, keep_up_pressure(rivals));
+            moves = events_count(EVENT_MOVE);
+        }
         capture_begin(stream);
         buffer_add(&part, 2, stream);
         if (i == GRAPHS / 2) {
@@ -54,7 +58,6 @@ static void hundreds_of_captures(void)
         buffer_add(&part, 3, stream);
         graphs[i] = capture_end(stream);
     }
-    CHECK(events_count(EVENT_MOVE) > moves);
     buffer_retire(buffer_adopt(late.at, card / 4));
     buffer_retire(rivals[0]);
     buffer_retire(rivals[1]);
