@@ -4,8 +4,7 @@ libdl = cc.find_library('dl')
 integration_include = include_directories('fixtures', 'future', 'harness')
 
 integration_fixtures = [
-  future_driver,
-  future_plugin,
+  future_built,
   shared_library('caller', 'fixtures/caller.c', dependencies: [test_support, libdl]),
   shared_library('decoy', 'fixtures/decoy.c'),
   shared_library(

@@ -12,3 +12,12 @@ future_driver = shared_library(
   link_args: ['-Wl,-Bsymbolic', '-Wl,-z,nodelete', '-Wl,--allow-multiple-definition'],
 )
 future_plugin = shared_library('future_plugin', 'plugin.c', link_with: future_driver)
+
+# Meson puts a library that a test depends on first in LD_LIBRARY_PATH, which would make every case
+# run on this driver. Tests depend on this file instead.
+future_built = custom_target(
+  'future-built',
+  output: 'built',
+  command: ['touch', '@OUTPUT@'],
+  depends: [future_driver, future_plugin],
+)
