@@ -12,11 +12,22 @@
 #define SECOND (1000 * MILLISECOND)
 #define DEADLINE_NEVER UINT64_MAX
 
-static inline uint64_t wall_now(void)
+static inline uint64_t read_clock(clockid_t clock)
 {
     struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
+    clock_gettime(clock, &now);
     return (uint64_t)now.tv_sec * SECOND + (uint64_t)now.tv_nsec;
+}
+
+static inline uint64_t wall_now(void)
+{
+    return read_clock(CLOCK_MONOTONIC);
+}
+
+/* The processor time that this thread has used. */
+static inline uint64_t thread_time(void)
+{
+    return read_clock(CLOCK_THREAD_CPUTIME_ID);
 }
 
 static inline struct timespec wall_timespec(uint64_t time)

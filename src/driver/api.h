@@ -56,8 +56,7 @@
     X(cuStreamWaitEvent)
 
 struct driver_api {
-#define DRIVER_FIELD(name) __typeof__(name) *_Atomic name; /* NOLINT(bugprone-macro-parentheses)   \
-                                                            */
+#define DRIVER_FIELD(name) __typeof__(name) *_Atomic name;
     DRIVER_NEEDED(DRIVER_FIELD)
     DRIVER_OTHER(DRIVER_FIELD)
 #undef DRIVER_FIELD

@@ -108,7 +108,7 @@ void drain_end(struct drain *drain)
 
 bool drain_needs_streams(void)
 {
-    return !cu.cuCtxRecordEvent;
+    return cu.cuCtxRecordEvent == NULL;
 }
 
 bool drain_watch_stream(struct context *context, CUstream stream)

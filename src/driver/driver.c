@@ -27,16 +27,17 @@ const char *driver_bind(void)
     int version = 0;
 #define BIND(name) cu.name = (__typeof__(name) *)find(TEXT(name), introduced(&cu.name), version);
 #define BIND_NEEDED(name)                                                                          \
-    if (!(cu.name = (__typeof__(name) *)loader_driver_symbol(TEXT(name))))                         \
+    cu.name = (__typeof__(name) *)loader_driver_symbol(TEXT(name));                                \
+    if (cu.name == NULL)                                                                           \
         return TEXT(name);
     DRIVER_NEEDED(BIND_NEEDED)
     cu.cuDriverGetVersion(&version);
     DRIVER_OTHER(BIND)
     /* Before 12.8 there is only the first version, which has the same signature. */
-    if (!cu.cuEventElapsedTime)
+    if (cu.cuEventElapsedTime == NULL)
         cu.cuEventElapsedTime =
             (__typeof__(cuEventElapsedTime) *)loader_driver_symbol("cuEventElapsedTime");
-    return cu.cuEventElapsedTime ? NULL : "cuEventElapsedTime";
+    return cu.cuEventElapsedTime != NULL ? NULL : "cuEventElapsedTime";
 }
 
 static int attribute(CUdevice ordinal, CUdevice_attribute which)

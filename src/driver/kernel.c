@@ -6,7 +6,7 @@
 
 bool kernel_parameter_size(CUfunction function, size_t index, size_t *bytes)
 {
-    if (!cu.cuFuncGetParamInfo || !cu.cuKernelGetParamInfo)
+    if (cu.cuFuncGetParamInfo == NULL || cu.cuKernelGetParamInfo == NULL)
         return false;
     size_t offset;
     CUresult result = cu.cuFuncGetParamInfo(function, index, &offset, bytes);
@@ -70,7 +70,7 @@ static void visit_node(CUgraphNode node, graph_visitor visit, void *state)
 void graph_walk(CUgraph graph, graph_visitor visit, void *state)
 {
     size_t count = 0;
-    if (!cu.cuGraphKernelNodeGetParams || cu.cuGraphGetNodes(graph, NULL, &count) || !count)
+    if (cu.cuGraphKernelNodeGetParams == NULL || cu.cuGraphGetNodes(graph, NULL, &count) || !count)
         return;
     CUgraphNode *nodes = (CUgraphNode *)calloc(count, sizeof(CUgraphNode));
     if (nodes && !cu.cuGraphGetNodes(graph, nodes, &count)) {

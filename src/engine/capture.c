@@ -42,9 +42,10 @@ void capture_began(CUstream stream)
     LL_PREPEND(captures, capture);
 }
 
-static void forget(struct capture *capture)
+static void forget(struct capture **link)
 {
-    LL_DELETE(captures, capture);
+    struct capture *capture = *link;
+    *link = capture->next;
     free(capture);
     atomic_fetch_sub(&open_count, 1);
 }
@@ -59,19 +60,20 @@ static bool is_on(const struct capture *capture, CUstream stream)
 
 void capture_ended(CUstream stream)
 {
-    struct capture *capture = captures;
-    while (capture && !is_on(capture, stream))
-        capture = capture->next;
-    if (capture)
-        forget(capture);
+    struct capture **link = &captures;
+    while (*link && !is_on(*link, stream))
+        link = &(*link)->next;
+    if (*link)
+        forget(link);
 }
 
 void capture_context_ended(const struct context *context)
 {
-    struct capture *capture, *next;
-    LL_FOREACH_SAFE (captures, capture, next) {
-        if (capture->context == context)
-            forget(capture);
+    for (struct capture **link = &captures; *link;) {
+        if ((*link)->context == context)
+            forget(link);
+        else
+            link = &(*link)->next;
     }
 }
 

@@ -16,6 +16,7 @@ struct range {
     CUdeviceptr base;
     uint64_t bytes; /* a multiple of the granularity */
     uint64_t placed[TIER_COUNT];
+    bool wanted;       /* in HBM, whatever its heat, so that it can be fixed there */
     bool fixed;        /* never moves */
     void *pages;       /* if it is registered memory, whose chunks have no handles */
     struct heat *heat; /* the sampler's, one for each chunk; freed with the range */

@@ -1,6 +1,5 @@
 #include "heap/heap.h"
 
-#include "base/message.h"
 #include "base/options.h"
 #include "heap/report.h"
 #include "heap/slab.h"
@@ -140,20 +139,19 @@ struct allocation *heap_enter(CUdeviceptr address)
     return allocation;
 }
 
-CUresult heap_fix(CUdeviceptr address, const char *why)
+uint64_t heap_fix(CUdeviceptr address, bool ask)
 {
     struct allocation *allocation = heap_enter(address);
     if (!allocation)
-        return CUDA_SUCCESS;
+        return 0;
     struct range *range = allocation->range;
-    bool resident = !range || range->placed[TIER_HBM] == range->bytes;
-    if (range && resident)
-        range->fixed = true;
+    uint64_t outside = range ? range->bytes - range->placed[TIER_HBM] : 0;
+    if (range) {
+        range->fixed |= !outside;
+        range->wanted = outside && ask && range->bytes <= allocation->device->capacity;
+    }
     device_leave(allocation->device);
-    if (!resident)
-        MESSAGE_ONCE("%s needs memory that is on the card, and the allocation at %#llx is not", why,
-                     address);
-    return resident ? CUDA_SUCCESS : CUDA_ERROR_NOT_SUPPORTED;
+    return outside;
 }
 
 void heap_set_sync_memops(CUdeviceptr address, bool value)

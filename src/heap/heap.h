@@ -11,9 +11,9 @@ CUresult heap_allocate(struct context *context, uint64_t bytes, bool may_spill,
 /* The free and total figures that the program is told. No move changes them. */
 CUresult heap_memory_info(struct context *context, uint64_t *free_bytes, uint64_t *total);
 
-/* Stops the pooled allocation at this address from moving, for hardware that will hold its physical
- * pages. Fails, with a message, unless it is all in HBM. Other addresses succeed. */
-CUresult heap_fix(CUdeviceptr address, const char *why);
+/* Stops the allocation at this address from moving, if it is all in HBM, and returns how many of
+ * its bytes are not. With `ask` the sampler is asked to bring those in; without, no longer. */
+uint64_t heap_fix(CUdeviceptr address, bool ask);
 void heap_set_sync_memops(CUdeviceptr address, bool value);
 
 /* Enters the device of the allocation that contains the address, and returns the allocation. Null,

@@ -4,7 +4,6 @@ _Atomic uint64_t index_low = UINT64_MAX, index_high;
 
 static pthread_rwlock_t lock = PTHREAD_RWLOCK_INITIALIZER;
 static RB_HEAD(allocations, allocation) tree = RB_INITIALIZER(&tree);
-static _Atomic size_t count;
 
 static int by_address(const struct allocation *a, const struct allocation *b)
 {
@@ -17,7 +16,6 @@ void index_insert(struct allocation *allocation)
 {
     pthread_rwlock_wrlock(&lock);
     RB_INSERT(allocations, &tree, allocation);
-    count++;
     if (allocation->range) {
         index_low = MIN(index_low, allocation->address);
         index_high = MAX(index_high, allocation->address + allocation->bytes);
@@ -29,7 +27,6 @@ void index_remove(struct allocation *allocation)
 {
     pthread_rwlock_wrlock(&lock);
     RB_REMOVE(allocations, &tree, allocation);
-    count--;
     pthread_rwlock_unlock(&lock);
 }
 
@@ -64,9 +61,4 @@ bool index_copy(CUdeviceptr address, struct allocation *copy)
         *copy = *found;
     index_release();
     return found;
-}
-
-size_t index_count(void)
-{
-    return count;
 }

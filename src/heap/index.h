@@ -52,6 +52,4 @@ static inline bool index_copy_pooled(CUdeviceptr address, struct allocation *cop
     return index_copy(address, copy) && copy->range;
 }
 
-size_t index_count(void);
-
 #endif

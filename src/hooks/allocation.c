@@ -7,6 +7,7 @@
 #include "hooks/call.h"
 #include "hooks/refusal.h"
 #include "sampler/sampler.h"
+#include "tiers/hbm.h"
 
 /* For memory that is freed but not yet released, before spilling instead. */
 #define PATIENCE_WHEN_SHORT (200 * MILLISECOND)
@@ -24,8 +25,9 @@ static CUresult allocate_when_short(struct device *device, struct context *conte
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = heap_allocate(context, bytes, true, address);
     sampler_notice(device);
-    if (!result)
-        sampler_await_headroom(device);
+    /* The program's next call may load a kernel, for which the driver needs room. */
+    if (!result && hbm_deficit(device))
+        sampler_await_round();
     return result;
 }
 

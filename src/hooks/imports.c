@@ -147,6 +147,15 @@ static const void *replacement_for(const char *name)
     return strcmp(name, "dlsym") ? NULL : detour_dlsym;
 }
 
+/* A pointer in the library's data is the library's to change, and it may have done so. */
+static bool holds_driver_address(const void *const *slot, const char *name)
+{
+    const struct entry *entry = table_find(name);
+    if (entry)
+        return *slot == (const void *)table_known_real(entry);
+    return *slot == (const void *)loader_dlsym() || *slot == (const void *)loader_dlopen();
+}
+
 static bool rebind_import(const struct dl_phdr_info *object, const char *name,
                           const Elf64_Rela *relocation)
 {
@@ -154,7 +163,8 @@ static bool rebind_import(const struct dl_phdr_info *object, const char *name,
     const void **slot = (const void **)(object->dlpi_addr + relocation->r_offset);
     Elf64_Xword type = ELF64_R_TYPE(relocation->r_info);
     if (!replacement || relocation->r_addend || *slot == replacement ||
-        (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT))
+        !(type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT ||
+          (type == R_X86_64_64 && holds_driver_address(slot, name))))
         return true;
     /* The loader protects the whole pages of this segment once it has filled them in. */
     const Elf64_Phdr *relro = segment_of(object, PT_GNU_RELRO);
@@ -206,6 +216,7 @@ void imports_rebind(void)
     /* An object is listed before it is relocated. dlsym waits for the loader, so those counted
      * before it are complete after it. */
     size_t complete = count_objects();
+    table_resolve();
     loader_dlsym()(RTLD_DEFAULT, "dlsym");
     dl_iterate_phdr(visit_new_object, &(struct walk){&progress, 0, first, complete, rebind_object});
 }

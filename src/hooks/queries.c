@@ -4,6 +4,7 @@
 #include "heap/heap.h"
 #include "heap/retire.h"
 #include "hooks/call.h"
+#include "hooks/sharing.h"
 
 /* Clear of the driver's own identifiers, which count up from 1. */
 #define OUR_IDENTIFIER ((uint64_t)1 << 62)
@@ -95,10 +96,13 @@ CUresult hook_get_attribute(const struct call *call)
     struct allocation found;
     if (!index_copy_pooled(address, &found))
         return call_through_gate(call);
-    if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER)
+    if (attribute == CU_POINTER_ATTRIBUTE_HOST_POINTER && call->words[0]) {
+        correct(&found, attribute, ARG(call, 0, void *));
         return CUDA_ERROR_INVALID_VALUE;
-    CUresult result = attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS ? heap_fix(address, "GPUDirect")
-                                                                   : CUDA_SUCCESS;
+    }
+    CUresult result = attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS
+                          ? sharing_fix(address, "GPUDirect")
+                          : CUDA_SUCCESS;
     if (!result)
         result = call_through_gate(call);
     if (!result)
@@ -125,7 +129,7 @@ CUresult hook_set_attribute(const struct call *call)
     if (!value || ARG(call, 1, CUpointer_attribute) != CU_POINTER_ATTRIBUTE_SYNC_MEMOPS ||
         !index_copy_pooled(ARG(call, 2, CUdeviceptr), &found))
         return call_through_gate(call);
-    CUresult result = *value ? heap_fix(found.address, "GPUDirect") : CUDA_SUCCESS;
+    CUresult result = *value ? sharing_fix(found.address, "GPUDirect") : CUDA_SUCCESS;
     if (result)
         return result;
     /* On a chunk the driver answers "not supported", but takes the setting. */

@@ -1,7 +1,26 @@
-/* Letting other GPUs, processes and devices reach pooled memory. */
+#include "hooks/sharing.h"
+
 #include "base/message.h"
 #include "heap/heap.h"
 #include "hooks/call.h"
+#include "sampler/sampler.h"
+
+CUresult sharing_fix(CUdeviceptr address, const char *why)
+{
+    struct allocation found;
+    if (!index_copy_pooled(address, &found))
+        return CUDA_SUCCESS;
+    for (uint64_t before = UINT64_MAX, outside;
+         (outside = heap_fix(address, true)) && outside < before;) {
+        before = outside;
+        sampler_await_round();
+    }
+    if (!heap_fix(address, false))
+        return CUDA_SUCCESS;
+    MESSAGE_ONCE("%s needs memory on the card, and the allocation at %#llx cannot be brought there",
+                 why, address);
+    return CUDA_ERROR_NOT_SUPPORTED;
+}
 
 CUresult hook_enable_peer(const struct call *call)
 {
@@ -36,6 +55,6 @@ CUresult hook_hold_pages(const struct call *call)
 {
     CUresult result = CUDA_SUCCESS;
     for (int i = 0; i < 4 && !result; i++)
-        result = heap_fix(ARG(call, i, CUdeviceptr), call->entry->name);
+        result = sharing_fix(ARG(call, i, CUdeviceptr), call->entry->name);
     return result ? result : call_through_gate(call);
 }

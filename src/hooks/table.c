@@ -32,7 +32,7 @@ static void *_Atomic harmless[HARMLESS_COUNT];
 static atomic_bool resolved;
 
 /* Threads that race here all store the same values. */
-static void resolve(void)
+void table_resolve(void)
 {
     if (atomic_load(&resolved) || !loader_driver())
         return;
@@ -43,9 +43,8 @@ static void resolve(void)
     atomic_store(&resolved, true);
 }
 
-entry_point table_real(const struct entry *entry)
+entry_point table_known_real(const struct entry *entry)
 {
-    resolve();
     return reals[entry - entries];
 }
 
@@ -55,7 +54,8 @@ __attribute__((noinline)) static CUresult dispatch(size_t id, struct call *call)
     call->real = atomic_load_explicit(&reals[id], memory_order_relaxed);
     if (__builtin_expect(call->real && session_is_on(), 1))
         return call->entry->handler(call);
-    call->real = table_real(call->entry);
+    table_resolve();
+    call->real = table_known_real(call->entry);
     if (call->real)
         return session_dispatch(call);
     return loader_driver() ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_NOT_INITIALIZED;
@@ -99,7 +99,7 @@ bool table_is_harmless(const char *name)
 
 void *table_substitute(void *address, const char *name)
 {
-    resolve();
+    table_resolve();
     for (size_t i = 0; i < ENTRY_COUNT; i++) {
         /* A driver that is not bound to its own symbols answers with our export. */
         if (address == (void *)reals[i] || address == (void *)entries[i].wrapper)

@@ -13,8 +13,11 @@ static inline bool table_is_driver_name(const char *name)
 const struct entry *table_find(const char *name);
 bool table_is_harmless(const char *name);
 
+/* Looks the rows up in the driver, if it is loaded. This takes the loader's lock. */
+void table_resolve(void);
+
 /* The driver's function behind an entry, or null. */
-entry_point table_real(const struct entry *entry);
+entry_point table_known_real(const struct entry *entry);
 
 /* What the program gets in place of an address that the driver gave for this name. */
 void *table_substitute(void *address, const char *name);

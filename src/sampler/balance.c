@@ -8,6 +8,7 @@
 #include "telemetry/counters.h"
 #include "tiers/hbm.h"
 
+#include <float.h>
 #include <stdlib.h>
 
 #define LEAST_INTERVAL (20 * MILLISECOND)
@@ -62,6 +63,13 @@ static struct snapshot take_snapshot(struct device *device, uint64_t now)
     };
 }
 
+static float heat_of(const struct range *range, size_t chunk, uint32_t epoch)
+{
+    if (range->wanted)
+        return FLT_MAX;
+    return range->heat ? (float)heat_now(&range->heat[chunk], epoch) : 0;
+}
+
 static struct candidate *list_candidates(struct device *device, size_t *count)
 {
     struct range *range;
@@ -76,7 +84,7 @@ static struct candidate *list_candidates(struct device *device, size_t *count)
             candidates[(*count)++] = (struct candidate){
                 .owner = range,
                 .index = i,
-                .heat = range->heat ? (float)heat_now(&range->heat[i], epoch) : 0,
+                .heat = heat_of(range, i, epoch),
                 .bytes = chunk_size(range, i),
                 .resident = range->chunks[i].tier == TIER_HBM,
             };
@@ -158,10 +166,11 @@ bool balance_device(struct device *device, bool urgent)
     struct snapshot snapshot = take_snapshot(device, began);
     if (!gate_may_close())
         return false;
+    uint64_t worked = thread_time();
     size_t count;
     struct candidate *candidates = list_candidates(device, &count);
     size_t planned = planner_decide(&snapshot, candidates, count);
-    schedule->next_round = began + MAX(LEAST_INTERVAL, REST_PER_WORK * (wall_now() - began));
+    schedule->next_round = began + MAX(LEAST_INTERVAL, REST_PER_WORK * (thread_time() - worked));
     size_t done = planned ? carry_out(device, candidates, count, planned) : 0;
     free(candidates);
     if (planned)

@@ -14,7 +14,6 @@
 #define TIMING_PATIENCE (500 * MILLISECOND)
 #define FIRST_RETIMING (100 * MILLISECOND)
 #define LONGEST_RETIMING (4 * SECOND)
-#define MOST_USES 32768
 #define LEAST_UPLOAD MIB
 
 /* Replays of one graph that are next to each other are expanded once. */
@@ -32,13 +31,29 @@ static uint32_t epoch_of(const struct allocation *allocation)
     return model_of(allocation->device)->pace.epoch;
 }
 
+static struct allocation *credit_bytes(CUdeviceptr address, uint64_t bytes, double passes)
+{
+    struct allocation *allocation = index_find_pooled(address);
+    if (allocation)
+        model_credit(allocation->range, address,
+                     MIN(bytes, allocation->address + allocation->bytes - address), passes);
+    return allocation;
+}
+
+static struct use *use_of(uint64_t subject, CUdeviceptr address, uint32_t launches)
+{
+    struct use *use = uses_recall(address, subject);
+    const struct allocation *allocation = use ? NULL : index_find_pooled(address);
+    if (allocation && !(use = uses_get(allocation, address, subject, epoch_of(allocation))))
+        credit_bytes(address, allocation->device->chunk_bytes, launches);
+    return use;
+}
+
 static void count_launches(uint64_t subject, const uint64_t *pointers, size_t count,
                            uint32_t launches)
 {
     for (size_t i = 0; i < count; i++) {
-        const struct allocation *allocation = index_find_pooled(pointers[i]);
-        struct use *use =
-            allocation ? uses_get(allocation, pointers[i], subject, epoch_of(allocation)) : NULL;
+        struct use *use = use_of(subject, pointers[i], launches);
         if (!use)
             continue;
         if (!use->launches) {
@@ -72,19 +87,10 @@ static void take_graph(const struct signal *signal)
         expand_replays(signal);
 }
 
-static struct allocation *credit_copied(CUdeviceptr address, uint64_t bytes)
-{
-    struct allocation *allocation = index_find_pooled(address);
-    if (allocation)
-        model_credit(allocation->range, address,
-                     MIN(bytes, allocation->address + allocation->bytes - address), 1);
-    return allocation;
-}
-
 static void take_copy(CUdeviceptr to, CUdeviceptr from, uint64_t bytes)
 {
-    const struct allocation *target = credit_copied(to, bytes);
-    bool uploaded = !credit_copied(from, bytes) && from && target && bytes >= LEAST_UPLOAD;
+    const struct allocation *target = credit_bytes(to, bytes, 1);
+    bool uploaded = !credit_bytes(from, bytes, 1) && from && target && bytes >= LEAST_UPLOAD;
     if (uploaded && to + bytes < target->address + target->bytes)
         uses_get(target, to + bytes, SUBJECT_UPLOAD_END, epoch_of(target));
 }
@@ -134,8 +140,10 @@ static void credit_waiting(void)
             continue;
         }
         const struct allocation *allocation = index_find_pooled(use->address);
-        if (allocation && allocation->id == use->allocation_id)
+        if (allocation) {
+            uses_touch(use, allocation, epoch_of(allocation));
             credit_use(use, allocation);
+        }
         use->launches = 0;
         *link = use->next_waiting;
     }
@@ -160,7 +168,7 @@ void listen_gather(void)
     index_hold();
     credit_waiting();
     index_release();
-    uses_trim(MOST_USES + index_count());
+    uses_trim();
     DEVICE_FOREACH (device)
         model_advance(device);
     if (now >= retime_at)
@@ -180,5 +188,5 @@ void listen_rest(void)
     replays.launches = 0;
     for (; waiting; waiting = waiting->next_waiting)
         waiting->launches = 0;
-    uses_trim(0);
+    uses_clear();
 }

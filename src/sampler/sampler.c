@@ -8,12 +8,15 @@
 #include "sampler/balance.h"
 #include "sampler/listen.h"
 #include "sampler/signals.h"
-#include "tiers/hbm.h"
 #include "tiers/host.h"
 
 #include <signal.h>
 
 #define TICK (10 * MILLISECOND)
+
+/* Listening takes at most this small a part of a core. Beyond it the rings fill, and drop the rest.
+ */
+#define REST_PER_WORK 20
 #define SPARE_LIFE SECOND
 #define COLLECT_PATIENCE (100 * MILLISECOND)
 
@@ -45,8 +48,12 @@ static bool tend(struct device *device, bool urgent)
 
 static bool run_round(bool urgent)
 {
-    if (signals_are_wanted())
+    static uint64_t next_listen;
+    uint64_t worked = thread_time();
+    if (signals_are_wanted() && wall_now() >= next_listen) {
         listen_gather();
+        next_listen = wall_now() + REST_PER_WORK * (thread_time() - worked);
+    }
     bool again = false;
     DEVICE_FOREACH (device)
         again |= tend(device, urgent);
@@ -136,12 +143,10 @@ void sampler_notice(struct device *device)
     pthread_mutex_unlock(&lock);
 }
 
-void sampler_await_headroom(struct device *device)
+void sampler_await_round(void)
 {
-    if (options_get()->policy != POLICY_AUTO || !device->has_spilled || !hbm_deficit(device))
-        return;
     pthread_mutex_lock(&lock);
-    if (started) {
+    if (started && options_get()->policy == POLICY_AUTO) {
         uint64_t ticket = ++hurries_asked;
         pthread_cond_broadcast(&changed);
         while (!stopping && hurries_served < ticket)

@@ -8,9 +8,8 @@
 /* After any change to the device's allocations. */
 void sampler_notice(struct device *device);
 
-/* After a spill: if the driver is left with too little of the card, waits for one round of moves.
- * The program's next call may be one that loads a kernel. */
-void sampler_await_headroom(struct device *device);
+/* Has a round of moves made now, and waits for it. The caller holds no lock of ours. */
+void sampler_await_round(void);
 
 /* At exit, before the driver shuts down. Waits for the round in progress. */
 void sampler_stop(void);

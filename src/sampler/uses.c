@@ -4,7 +4,9 @@
 
 #include <stdlib.h>
 
-#define CACHE_SLOTS 16384
+#define CACHE_SLOTS 32768
+#define MOST_USES 40960
+#define USES_AFTER_TRIM 36864
 
 /* An object is not taken to end within this of its start: such pointers are fields or rows. */
 #define LEAST_EXTENT 4096
@@ -27,28 +29,29 @@ static struct use **slot_for(CUdeviceptr address, uint64_t subject)
     return &cache[hash_word(hash_word(0, address), subject) % CACHE_SLOTS];
 }
 
+struct use *uses_recall(CUdeviceptr address, uint64_t subject)
+{
+    struct use *use = *slot_for(address, subject);
+    return use && use->address == address && use->subject == subject ? use : NULL;
+}
+
 static struct use *find_or_add(CUdeviceptr address, uint64_t subject)
 {
-    struct use **slot = slot_for(address, subject);
-    if (*slot && (*slot)->address == address && (*slot)->subject == subject)
-        return *slot;
     struct use key = {.address = address, .subject = subject};
     struct use *use = RB_FIND(uses, &tree, &key);
-    if (!use && (use = malloc(sizeof *use))) {
+    if (!use && count < MOST_USES && (use = malloc(sizeof *use))) {
         *use = key;
         RB_INSERT(uses, &tree, use);
         DL_APPEND(by_age, use);
         count++;
     }
-    return *slot = use;
+    if (use)
+        *slot_for(address, subject) = use;
+    return use;
 }
 
-struct use *uses_get(const struct allocation *allocation, CUdeviceptr address, uint64_t subject,
-                     uint32_t epoch)
+void uses_touch(struct use *use, const struct allocation *allocation, uint32_t epoch)
 {
-    struct use *use = find_or_add(address, subject);
-    if (!use)
-        return NULL;
     if (use->allocation_id != allocation->id) {
         use->allocation_id = allocation->id;
         use->spilled = use->resident = (struct estimate){0};
@@ -56,6 +59,16 @@ struct use *uses_get(const struct allocation *allocation, CUdeviceptr address, u
     use->epoch = epoch;
     DL_DELETE(by_age, use);
     DL_APPEND(by_age, use);
+}
+
+struct use *uses_get(const struct allocation *allocation, CUdeviceptr address, uint64_t subject,
+                     uint32_t epoch)
+{
+    struct use *use = uses_recall(address, subject);
+    if (!use)
+        use = find_or_add(address, subject);
+    if (use)
+        uses_touch(use, allocation, epoch);
     return use;
 }
 
@@ -83,9 +96,9 @@ uint64_t uses_extent(const struct use *use, const struct allocation *allocation,
     return extent;
 }
 
-void uses_trim(size_t limit)
+static void keep_at_most(size_t limit)
 {
-    while (count > limit && !by_age->launches) {
+    while (count > limit && by_age && !by_age->launches) {
         struct use *use = by_age;
         struct use **slot = slot_for(use->address, use->subject);
         if (*slot == use)
@@ -95,6 +108,16 @@ void uses_trim(size_t limit)
         free(use);
         count--;
     }
+}
+
+void uses_trim(void)
+{
+    keep_at_most(USES_AFTER_TRIM);
+}
+
+void uses_clear(void)
+{
+    keep_at_most(0);
 }
 
 void uses_forget_estimates(void)

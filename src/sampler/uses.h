@@ -32,9 +32,15 @@ struct use {
     struct use *prev, *next; /* least recently seen first */
 };
 
-/* The record of an address in this allocation, made if need be. Null if memory is short. */
+/* The record, if it is at hand and so is cheap to find. It may be of an earlier allocation. */
+struct use *uses_recall(CUdeviceptr address, uint64_t subject);
+
+/* The record of an address in this allocation, made if need be. Null if the table is full. */
 struct use *uses_get(const struct allocation *allocation, CUdeviceptr address, uint64_t subject,
                      uint32_t epoch);
+
+/* Marks the record as seen, in this allocation. */
+void uses_touch(struct use *use, const struct allocation *allocation, uint32_t epoch);
 
 /* How far a kernel given this address may reach: to the next pointer in use, or the allocation's
  * end. `likely` is less if an upload ended before that. */
@@ -43,7 +49,8 @@ uint64_t uses_extent(const struct use *use, const struct allocation *allocation,
 
 void uses_forget_estimates(void);
 
-/* Drops the least recently seen records beyond the limit, but none with launches waiting. */
-void uses_trim(size_t limit);
+/* Frees room by dropping the least recently seen records, but none with launches waiting. */
+void uses_trim(void);
+void uses_clear(void);
 
 #endif

@@ -20,7 +20,7 @@
     X(numa_node_to_cpus)
 
 static struct {
-#define NUMA_FIELD(name) __typeof__(name) *_Atomic name; /* NOLINT(bugprone-macro-parentheses) */
+#define NUMA_FIELD(name) __typeof__(name) *_Atomic name;
     NUMA_FUNCTIONS(NUMA_FIELD)
 } numa;
 
@@ -31,7 +31,8 @@ void nodes_start(void)
     void *library = loader_dlopen()("libnuma.so.1", RTLD_LAZY | RTLD_LOCAL);
     bool found = library;
 #define NUMA_BIND(name)                                                                            \
-    found = found && (numa.name = (__typeof__(name) *)loader_dlsym()(library, #name));
+    numa.name = found ? (__typeof__(name) *)loader_dlsym()(library, #name) : NULL;                 \
+    found = numa.name != NULL;
     NUMA_FUNCTIONS(NUMA_BIND)
     if (!found)
         dlerror();
