@@ -1,11 +1,15 @@
 #include "engine/gate.h"
 
 #include "base/deadline.h"
+#include "base/message.h"
 #include "driver/drain.h"
 #include "engine/capture.h"
 #include "telemetry/counters.h"
 
+#include <linux/membarrier.h>
 #include <sys/param.h>
+#include <sys/syscall.h>
+#include <unistd.h>
 
 #define FIRST_PATIENCE (500 * MILLISECOND)
 #define MOST_DOUBLINGS 6
@@ -18,6 +22,7 @@ static struct roster seats;
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t opened = PTHREAD_COND_INITIALIZER;
 static atomic_bool stopped;
+static atomic_bool closer_must_fence;
 static bool (*audit)(void);
 
 static unsigned timeouts; /* recent ones, which set the deadline */
@@ -35,12 +40,28 @@ void gate_wait(struct seat *seat)
     pthread_mutex_unlock(&lock);
 }
 
+static long membarrier(int command)
+{
+    return syscall(SYS_membarrier, command, 0, 0);
+}
+
+static bool has_membarrier(void)
+{
+    long commands = membarrier(MEMBARRIER_CMD_QUERY);
+    return commands > 0 && commands & MEMBARRIER_CMD_PRIVATE_EXPEDITED;
+}
+
 struct seat *gate_take_seat(void)
 {
     static THREAD_LOCAL struct seat unlisted;
     roster_join(&seats, sizeof(struct seat), &gate_seat);
-    if (gate_seat)
-        return (struct seat *)gate_seat;
+    struct seat *seat = (struct seat *)gate_seat;
+    if (seat) {
+        seat->fenced_by_closer = has_membarrier();
+        if (seat->fenced_by_closer)
+            atomic_store(&closer_must_fence, true);
+        return seat;
+    }
     /* No closer can see this seat, so none may come. */
     atomic_store(&stopped, true);
     gate_seat = &unlisted.member;
@@ -86,6 +107,17 @@ void gate_open(void)
     counter_add(COUNTER_gate_closed_ns, wall_now() - closed_since);
 }
 
+static bool fence_all_threads(void)
+{
+    if (!atomic_load(&closer_must_fence) ||
+        (!membarrier(MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED) &&
+         !membarrier(MEMBARRIER_CMD_PRIVATE_EXPEDITED)))
+        return true;
+    MESSAGE_ONCE("the kernel refused membarrier, so spilled data stays where it is");
+    atomic_store(&stopped, true);
+    return false;
+}
+
 static bool seats_empty(uint64_t deadline)
 {
     ROSTER_FOREACH (&seats, member) {
@@ -128,7 +160,8 @@ bool gate_close(void)
     uint64_t deadline = closed_since + patience;
     counter_add(COUNTER_gate_closings, 1);
     set_closed(true);
-    bool quiet = seats_empty(deadline) && !capture_is_open() && drained(deadline);
+    bool quiet =
+        fence_all_threads() && seats_empty(deadline) && !capture_is_open() && drained(deadline);
     if (quiet && audit && !audit())
         atomic_store(&stopped, true);
     uint64_t now = wall_now();

@@ -2,8 +2,9 @@
  * until the GPUs have nothing left to do.
  *
  * Each thread announces itself in a seat of its own and then looks at the gate; the closer shuts
- * the gate and then looks at the seats. Both sides are sequentially consistent, so one sees the
- * other. */
+ * the gate and then looks at the seats. A fence on each side makes one see the other. Where the
+ * kernel has membarrier, the closer imposes the thread's fence on it, and a pass costs two plain
+ * stores. */
 #ifndef VRAMPOOL_ENGINE_GATE_H
 #define VRAMPOOL_ENGINE_GATE_H
 
@@ -22,6 +23,7 @@ enum tally {
 struct seat {
     struct member member;
     atomic_uint depth;
+    bool fenced_by_closer;
     _Atomic uint64_t tallies[TALLY_COUNT];
 };
 
@@ -36,7 +38,10 @@ static inline struct seat *gate_enter(void)
 {
     struct seat *seat = gate_seat ? (struct seat *)gate_seat : gate_take_seat();
     unsigned depth = atomic_load_explicit(&seat->depth, memory_order_relaxed);
-    atomic_store(&seat->depth, depth + 1);
+    atomic_store_explicit(&seat->depth, depth + 1, memory_order_relaxed);
+    atomic_signal_fence(memory_order_seq_cst);
+    if (!seat->fenced_by_closer)
+        atomic_store(&seat->depth, depth + 1);
     if (atomic_load(&gate_closed) && !depth)
         gate_wait(seat);
     return seat;

@@ -7,6 +7,10 @@
 #define REGRET_STEP 0.125
 #define MOST_DOUBLINGS 16
 
+#define DOUBT_PER_CARD 4
+#define MOST_DOUBT 6
+#define DOUBT_FADING 0.004
+
 static double faded(const struct heat *heat, uint32_t epoch)
 {
     static const double left[HEAT_MEMORY + 1] = {1, 0.8409, 0.7071, 0.5946, 0.5};
@@ -34,6 +38,7 @@ void pace_advance(struct pace *pace, double seconds, double sweep_seconds)
     pace->progress += MIN(epochs, HEAT_MEMORY / 2.0);
     uint32_t whole = (uint32_t)pace->progress;
     pace->epoch += whole;
+    pace->doubt *= 1 - DOUBT_FADING * whole;
     pace->progress -= whole;
 }
 
@@ -45,6 +50,8 @@ void heat_promoted(struct heat *heat)
 
 void heat_demoted(struct heat *heat, struct pace *pace, double share, double cost)
 {
+    if (faded(heat, pace->epoch) > cost)
+        pace->doubt = MIN(pace->doubt + DOUBT_PER_CARD * share, MOST_DOUBT);
     if (!heat->promoted)
         return;
     heat->promoted = false;

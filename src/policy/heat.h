@@ -30,6 +30,10 @@ struct pace {
     double progress; /* through this epoch, from 0 to 1 */
     unsigned doublings;
     double regret; /* in cards' worth of chunks */
+
+    /* Grows as chunks in use are displaced, and fades slowly. Estimates differ with placement, and
+     * this stops a steady job from chasing the differences. */
+    double doubt;
 };
 
 void pace_advance(struct pace *pace, double seconds, double sweep_seconds);

@@ -40,9 +40,11 @@ static void decide(struct plan *plan, struct candidate *candidate, enum verdict 
     plan->moves++;
 }
 
-static bool pays_to_swap(const struct rates *rates, const struct candidate *in, double heat_out)
+static bool pays_to_swap(const struct snapshot *snapshot, const struct candidate *in,
+                         double heat_out)
 {
-    return in->heat > MARGIN * heat_out + 2 * planner_move_cost(rates, in->bytes) + SLACK_PASSES;
+    double cost = 2 * planner_move_cost(&snapshot->rates, in->bytes);
+    return in->heat > (MARGIN + snapshot->doubt) * heat_out + cost + SLACK_PASSES;
 }
 
 static bool displace(struct plan *plan, const struct candidate *in)
@@ -50,12 +52,19 @@ static bool displace(struct plan *plan, const struct candidate *in)
     struct candidate *last = plan->victim;
     uint64_t room = plan->room;
     for (; room < in->bytes; last++) {
-        if (last == plan->victims_end || !pays_to_swap(&plan->snapshot->rates, in, last->heat))
+        if (last == plan->victims_end || !pays_to_swap(plan->snapshot, in, last->heat))
             return false;
         room += last->bytes;
     }
-    while (plan->victim < last)
-        decide(plan, plan->victim++, VERDICT_COLD);
+    /* Small victims may have been made needless by a large one after them. */
+    for (struct candidate *victim = last; victim > plan->victim;) {
+        victim--;
+        if (room - victim->bytes >= in->bytes)
+            room -= victim->bytes;
+        else
+            decide(plan, victim, VERDICT_COLD);
+    }
+    plan->victim = last;
     plan->room = room;
     return true;
 }
@@ -95,8 +104,7 @@ static bool anything_may_move(const struct snapshot *snapshot, const struct cand
     }
     for (size_t i = 0; i < count; i++) {
         const struct candidate *in = &candidates[i];
-        if (!in->resident &&
-            (in->bytes <= snapshot->room || pays_to_swap(&snapshot->rates, in, coldest)))
+        if (!in->resident && (in->bytes <= snapshot->room || pays_to_swap(snapshot, in, coldest)))
             return true;
     }
     return snapshot->deficit;

@@ -36,6 +36,7 @@ struct rates {
 
 struct snapshot {
     struct rates rates;
+    double doubt;          /* widens the margin by which a chunk must be hotter than its victim */
     uint64_t room;         /* free HBM */
     uint64_t lasting_room; /* as much of it as has stayed free for a while */
     uint64_t deficit;      /* what must leave in any case */

@@ -53,11 +53,15 @@ static uint64_t lasting_room(struct device *device, uint64_t room, uint64_t now)
 
 static struct snapshot take_snapshot(struct device *device, uint64_t now)
 {
-    uint64_t room = hbm_tier.room(device);
+    uint64_t room = hbm_tier.room(device), lasting = lasting_room(device, room, now);
+    /* What a swap of unequal chunks leaves over is not worth a move of its own. */
+    if (lasting < MIN(device->chunk_bytes, device_spilled(device)))
+        lasting = 0;
     return (struct snapshot){
         .rates = model_of(device)->rates,
+        .doubt = model_of(device)->pace.doubt,
         .room = room,
-        .lasting_room = lasting_room(device, room, now),
+        .lasting_room = lasting,
         .deficit = room ? 0 : hbm_deficit(device),
         .most_bytes = device->capacity / 4,
     };

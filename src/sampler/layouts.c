@@ -6,6 +6,7 @@
 
 /* A kernel's arguments take at most 32 KiB, and each at least a byte. */
 #define MOST_PARAMETERS 32768
+#define LOOK_BACK 8
 
 struct layout {
     CUfunction function;
@@ -16,7 +17,7 @@ struct layout {
 
 struct scan {
     uint64_t low, width;
-    uint64_t *next, *end;
+    uint64_t *first, *next, *end;
 };
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
@@ -30,14 +31,26 @@ static inline uint64_t word_at(const void *bytes, size_t index)
     return word;
 }
 
-/* By-value structs have padding and unused slots that were never written. */
-__attribute__((no_sanitize("address"))) static inline void
-scan_words(struct scan *scan, const void *bytes, size_t words)
+/* cuBLAS passes each operand five or six times over. Numbers that only look like pointers, such as
+ * constants for division, are seldom aligned. */
+static void consider(struct scan *scan, uint64_t word)
 {
+    if (word % sizeof word || scan->next == scan->end)
+        return;
+    for (const uint64_t *seen = scan->next; seen > scan->first && scan->next - seen < LOOK_BACK;) {
+        if (*--seen == word)
+            return;
+    }
+    *scan->next++ = word;
+}
+
+static inline void scan_words(struct scan *scan, const void *bytes, size_t words)
+{
+    const uint64_t low = scan->low, width = scan->width;
     for (size_t i = 0; i < words; i++) {
         uint64_t word = word_at(bytes, i);
-        if (__builtin_expect(word - scan->low < scan->width, 0) && scan->next < scan->end)
-            *scan->next++ = word;
+        if (__builtin_expect(word - low < width, 0))
+            consider(scan, word);
     }
 }
 
@@ -116,7 +129,7 @@ size_t layouts_scan(struct layout_cache *cache, const struct kernel_call *call, 
 {
     uint64_t low = atomic_load_explicit(&index_low, memory_order_relaxed);
     uint64_t high = atomic_load_explicit(&index_high, memory_order_relaxed);
-    struct scan scan = {low, less_or_zero(high, low), pointers, pointers + capacity};
+    struct scan scan = {low, less_or_zero(high, low), pointers, pointers, pointers + capacity};
     if (call->parameters && call->function) {
         struct cached_layout *slot = cache ? slot_for(cache, call->function) : NULL;
         if (slot && slot->function == call->function) {

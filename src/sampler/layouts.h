@@ -16,8 +16,8 @@ struct layout_cache {
     } slots[LAYOUT_CACHE_SLOTS];
 };
 
-/* Writes the arguments' words that may point into pooled memory, and returns how many. The cache
- * may be null. */
+/* Writes the arguments' distinct words that may point into pooled memory, and returns how many. The
+ * cache may be null. */
 size_t layouts_scan(struct layout_cache *cache, const struct kernel_call *call, uint64_t *pointers,
                     size_t capacity);
 

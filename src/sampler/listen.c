@@ -10,7 +10,8 @@
 
 #include <stdlib.h>
 
-/* How long launches wait for one of them to be timed, before they count as one pass each. */
+/* How long a new kernel's launches wait for one of them to be timed, before they count as one pass
+ * each. */
 #define TIMING_PATIENCE (500 * MILLISECOND)
 #define FIRST_RETIMING (100 * MILLISECOND)
 #define LONGEST_RETIMING (4 * SECOND)
@@ -43,7 +44,7 @@ static struct allocation *credit_bytes(CUdeviceptr address, uint64_t bytes, doub
 static struct use *use_of(uint64_t subject, CUdeviceptr address, uint32_t launches)
 {
     struct use *use = uses_recall(address, subject);
-    const struct allocation *allocation = use ? NULL : index_find_pooled(address);
+    const struct allocation *allocation = use ? NULL : uses_target(address);
     if (allocation && !(use = uses_get(allocation, address, subject, epoch_of(allocation))))
         credit_bytes(address, allocation->device->chunk_bytes, launches);
     return use;
@@ -116,10 +117,14 @@ static void credit_use(const struct use *use, const struct allocation *allocatio
     uint64_t likely, span = uses_extent(use, allocation, epoch_of(allocation), &likely);
     struct estimate estimate =
         use->spilled.traffic > use->resident.traffic ? use->spilled : use->resident;
+    const struct habit *habit = estimate.span ? NULL : timings_habit(use->subject);
     double passes = 1;
     if (estimate.span) {
         span = MIN(span, estimate.span);
         passes = traffic_passes(estimate.traffic, span);
+    } else if (habit) {
+        span = MIN(span, habit->reach);
+        passes = habit->passes;
     }
     if (passes <= 1 || likely >= span) {
         model_credit(allocation->range, use->address, span, passes * use->launches);
@@ -134,7 +139,7 @@ static void credit_use(const struct use *use, const struct allocation *allocatio
 static void credit_waiting(void)
 {
     for (struct use **link = &waiting, *use; (use = *link);) {
-        if (!use->spilled.span && !use->resident.span &&
+        if (!use->spilled.span && !use->resident.span && !timings_habit(use->subject) &&
             now - use->waiting_since < TIMING_PATIENCE) {
             link = &use->next_waiting;
             continue;

@@ -8,6 +8,7 @@
 
 /* Timing a launch costs its thread about two microseconds. */
 #define TIMINGS_PER_TICK 48
+#define HABIT_SLOTS 4096
 #define MOST_UNDER_WAY 512
 #define SPARE_EVENTS (2 * TIMINGS_PER_TICK + 16)
 
@@ -24,6 +25,11 @@ struct target {
     struct use *use;
     const struct allocation *allocation;
 };
+
+static struct {
+    uint64_t subject;
+    struct habit habit;
+} habits[HABIT_SLOTS];
 
 static struct timing *timings;
 static int under_way;
@@ -67,7 +73,7 @@ static size_t find_targets(const struct timing *timing, struct target *targets,
 {
     size_t count = 0;
     for (size_t i = 0; i < timing->count; i++) {
-        const struct allocation *allocation = index_find_pooled(timing->pointers[i]);
+        const struct allocation *allocation = uses_target(timing->pointers[i]);
         if (!allocation)
             continue;
         uint32_t epoch = model_of(allocation->device)->pace.epoch;
@@ -79,6 +85,26 @@ static size_t find_targets(const struct timing *timing, struct target *targets,
         operands[count++].extent = uses_extent(use, allocation, epoch, &likely);
     }
     return count;
+}
+
+const struct habit *timings_habit(uint64_t subject)
+{
+    size_t slot = hash_word(0, subject) % HABIT_SLOTS;
+    return habits[slot].subject == subject ? &habits[slot].habit : NULL;
+}
+
+static void note_habit(uint64_t subject, const struct operand *operands, size_t count)
+{
+    struct habit habit = {UINT64_MAX, operands->traffic / (double)operands->span};
+    for (size_t i = 0; i < count; i++) {
+        if (operands[i].span < operands[i].extent)
+            habit.reach = operands[i].span;
+    }
+    /* Time left over after a few small operands says nothing of what it does with large ones. */
+    habit.passes = MIN(habit.passes, 1);
+    size_t slot = hash_word(0, subject) % HABIT_SLOTS;
+    habits[slot].subject = subject;
+    habits[slot].habit = habit;
 }
 
 static void estimate(const struct timing *timing)
@@ -94,6 +120,8 @@ static void estimate(const struct timing *timing)
         *(spilled ? &use->spilled : &use->resident) =
             (struct estimate){operands[i].span, operands[i].traffic};
     }
+    if (count)
+        note_habit(timing->subject, operands, count);
     free(targets);
     free(operands);
 }

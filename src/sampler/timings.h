@@ -11,6 +11,15 @@ void timings_add(const struct signal *signal, const uint64_t *pointers, size_t c
 /* Reads those that have ended, and lets more launches be timed. Takes the index. */
 void timings_read(void);
 
+/* What the kernel or graph did when it was last timed, with whatever pointers. */
+struct habit {
+    uint64_t reach; /* UINT64_MAX if it got to the end of every operand */
+    double passes;
+};
+
+/* Null if it has not been timed. */
+const struct habit *timings_habit(uint64_t subject);
+
 /* Drops them all. A time says nothing once the memory that it was spent on has moved. */
 void timings_drop(void);
 

@@ -12,6 +12,9 @@
 #define LEAST_EXTENT 4096
 #define MOST_STEPS 64
 
+#define SMALL_HIGH_HALF 4096
+#define SMALL_LOW_HALF (1U << 20)
+
 static RB_HEAD(uses, use) tree = RB_INITIALIZER(&tree);
 static struct use *cache[CACHE_SLOTS];
 static struct use *by_age;
@@ -27,6 +30,15 @@ TREE_GENERATE(uses, use, link, by_address)
 static struct use **slot_for(CUdeviceptr address, uint64_t subject)
 {
     return &cache[hash_word(hash_word(0, address), subject) % CACHE_SLOTS];
+}
+
+/* The driver reserves addresses from 12 GiB up, so two small integers side by side look like one.
+ */
+struct allocation *uses_target(uint64_t word)
+{
+    struct allocation *allocation = index_find_pooled(word);
+    bool is_pair = word >> 32 < SMALL_HIGH_HALF && (uint32_t)word < SMALL_LOW_HALF;
+    return allocation && is_pair && word != allocation->address ? NULL : allocation;
 }
 
 struct use *uses_recall(CUdeviceptr address, uint64_t subject)

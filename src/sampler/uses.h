@@ -32,6 +32,9 @@ struct use {
     struct use *prev, *next; /* least recently seen first */
 };
 
+/* The pooled allocation that a word among a kernel's arguments points into, or null. */
+struct allocation *uses_target(uint64_t word);
+
 /* The record, if it is at hand and so is cheap to find. It may be of an earlier allocation. */
 struct use *uses_recall(CUdeviceptr address, uint64_t subject);
 

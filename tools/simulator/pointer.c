@@ -107,8 +107,9 @@ CUresult cuPointerGetAttribute(void *data, CUpointer_attribute attribute, CUdevi
     if (attribute == CU_POINTER_ATTRIBUTE_P2P_TOKENS)
         return get_tokens(data, region, mapping);
     struct answer answer = describe(attribute, ptr, region, mapping);
-    REQUIRE(answer.bytes && (answer.value || attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER));
+    REQUIRE(answer.bytes);
     memcpy(data, &answer.value, answer.bytes);
+    REQUIRE(answer.value || attribute != CU_POINTER_ATTRIBUTE_HOST_POINTER);
     return CUDA_SUCCESS;
 }
 
