@@ -61,10 +61,12 @@ CUresult hook_alloc_pitch(const struct call *call)
     unsigned element = ARG(call, 4, unsigned);
     struct context *context = address && pitch ? context_current() : NULL;
     struct device *device = context ? device_get(context->ordinal) : NULL;
-    size_t row = device ? roundup(width, MAX(device->card.pitch_alignment, 1)) : 0;
-    if (!row || row < width || !height || (element != 4 && element != 8 && element != 16) ||
-        __builtin_mul_overflow(row, height, &bytes))
+    if (!device || !width || !height || (element != 4 && element != 8 && element != 16))
         return call_forward(call);
+    /* The driver lets these wrap round, and allocates too little. */
+    size_t row = roundup(width, MAX(device->card.pitch_alignment, 1));
+    if (row < width || __builtin_mul_overflow(row, height, &bytes))
+        return CUDA_ERROR_INVALID_VALUE;
     *pitch = row;
     return allocate(device, context, bytes, address);
 }

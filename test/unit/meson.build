@@ -1,8 +1,19 @@
 # Each is NAME.c here, with the sources that it tests beyond src/base.
 unit_tests = {
+  'arguments': files(
+    '../../src/base/roster.c',
+    '../../src/driver/driver.c',
+    '../../src/driver/kernel.c',
+    '../../src/driver/loader.c',
+    '../../src/driver/memory.c',
+    '../../src/heap/index.c',
+    '../../src/sampler/layouts.c',
+    '../../src/sampler/uses.c',
+  ),
   'log': telemetry_sources,
   'machine': files('../../src/tiers/machine.c'),
   'options': [],
+  'policy': policy_sources,
   'size': [],
 }
 
@@ -10,6 +21,7 @@ unit_dependencies = [
   dependency('criterion', required: get_option('unit_tests'), disabler: true),
   dependency('jansson', required: get_option('unit_tests'), disabler: true),
   cc.find_library('m'),
+  cuda_headers,
   threads,
   declare_dependency(
     include_directories: src_include,

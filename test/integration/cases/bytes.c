@@ -184,6 +184,55 @@ static void legacy_ipc_says_why_it_fails(void)
     buffer_retire(pooled);
 }
 
+static CUmemcpy3DOperand packed_at(CUdeviceptr at)
+{
+    return (CUmemcpy3DOperand){.type = CU_MEMCPY_OPERAND_TYPE_POINTER, .op.ptr.ptr = at};
+}
+
+static void copy_as_batch(CUdeviceptr to, CUdeviceptr from, size_t bytes, bool boxes)
+{
+    size_t half = bytes / 2;
+    CUmemcpyAttributes attributes = {.srcAccessOrder = CU_MEMCPY_SRC_ACCESS_ORDER_STREAM};
+    CUDA_MEMCPY3D_BATCH_OP box[2];
+    for (size_t i = 0; i < 2; i++) {
+        box[i] = (CUDA_MEMCPY3D_BATCH_OP){
+            .src = packed_at(from + i * half),
+            .dst = packed_at(to + i * half),
+            .extent = {4096, 16, half / 4096 / 16},
+            .srcAccessOrder = attributes.srcAccessOrder,
+        };
+    }
+    if (boxes)
+        CU(cuMemcpy3DBatchAsync(2, box, 0, main_stream));
+    else
+        CU(cuMemcpyBatchAsync((CUdeviceptr[]){to, to + half}, (CUdeviceptr[]){from, from + half},
+                              (size_t[]){half, half}, 2, &attributes, (size_t[]){0}, 1,
+                              main_stream));
+}
+
+/* Given these as they are, the driver crashes. */
+static void batches_with_pageable_memory(void)
+{
+    job_open();
+    struct overflow overflow = overflow_new(2 * GRANULE);
+    struct buffer *spilled = &overflow.spilled;
+    uint64_t *pageable = malloc(spilled->bytes);
+    CHECK(pageable);
+    for (int boxes = 0; boxes < 2; boxes++) {
+        CHECK_EQ(in_hbm(*spilled), 0);
+        buffer_add(spilled, 5, main_stream);
+        copy_as_batch((CUdeviceptr)pageable, spilled->at, spilled->bytes, boxes);
+        finish_work();
+        for (size_t i = 0; i < words_of(*spilled); i++)
+            CHECK_EQ(pageable[i]++, spilled->seed + i);
+        copy_as_batch(spilled->at, (CUdeviceptr)pageable, spilled->bytes, boxes);
+        spilled->seed++;
+        buffer_check(*spilled);
+    }
+    free(pageable);
+    overflow_retire(overflow);
+}
+
 const struct test_case bytes_cases[] = {
     {.name = "bytes/2.6-cards", .run = overflow_every_way, .timeout_s = 120},
     {.name = "bytes/2.6-cards-engine-off", .run = engine_off_runs_out, {"VRAMPOOL_ENGINE=off"}},
@@ -191,6 +240,9 @@ const struct test_case bytes_cases[] = {
      .run = engine_off_runs_out,
      {"VRAMPOOL_ENGINE=off", CAPPED_CARD}},
     {.name = "bytes/registered-memory", .run = overflow_into_registered_memory, {NO_HOST_HANDLES}},
+    {.name = "bytes/batches-with-pageable-memory",
+     .run = batches_with_pageable_memory,
+     {"VRAMPOOL_POLICY=first-fit"}},
     {.name = "bytes/pitched", .run = pitched},
     {.name = "bytes/small-requests-on-a-full-card", .run = small_requests_on_a_full_card},
     {.name = "bytes/only-small-requests", .run = only_small_requests},

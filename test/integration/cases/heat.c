@@ -96,6 +96,8 @@ struct signal {
 static void hot_data_moves_in(void)
 {
     const struct signal *signal = test_current()->data;
+    if (signal->touch == by_struct)
+        job_needs_simulator("a real card shows that this kernel reads nothing");
     job_open();
     struct overflow overflow = overflow_new(signal->touch == by_struct ? GRANULE : card / 4);
     struct buffer cold = buffer_new(card / 2);

@@ -2,6 +2,8 @@
 #include "cases.h"
 #include "job.h"
 
+#include <sys/param.h>
+
 #include <stdlib.h>
 
 static void check_nothing_on_stderr(void)
@@ -108,12 +110,50 @@ static void cap_holds_on_a_larger_card(void)
     overflow_retire(overflow);
 }
 
+static void check_filled(CUdeviceptr at, size_t bytes, uint64_t seed, CUdeviceptr word)
+{
+    size_t words = bytes / sizeof(uint64_t);
+    CHECK_EQ(gpu_read_sum(at, words, word, NULL), gpu_sum_of_fill(words, seed));
+}
+
+/* With no cap, so that on a real card it is the driver that runs out. */
+static void whole_card(void)
+{
+    enum {
+        PIECES = 100
+    };
+    gpu_open();
+    size_t total, piece, count = 0;
+    CU(cuDeviceTotalMem(&total, gpu.device));
+    piece = MAX(total / (PIECES - 4) / GRANULE, 1) * GRANULE;
+    CUdeviceptr word = host_word(), at[PIECES];
+    while (native_free_bytes() >= piece + 2 * GRANULE && count < PIECES - 1)
+        at[count++] = allocate(piece);
+    CHECK_EQ(count_messages(""), 0);
+    while (!count_messages("spill"))
+        allocate(native_free_bytes() > GRANULE ? GRANULE : GRANULE / 4);
+    CHECK(native_free_bytes() >= total / 100 / 2);
+    CUdeviceptr last = at[count++] = allocate(piece);
+    CHECK(native_in_hbm(last, piece) < piece);
+
+    gpu_load_kernels();
+    for (size_t i = 0; i < count; i++)
+        gpu_fill(at[i], piece / sizeof(uint64_t), i, NULL);
+    AWAIT(native_in_hbm(last, piece) == piece, check_filled(last, piece, count - 1, word));
+    for (size_t i = 0; i < count; i++)
+        check_filled(at[i], piece, i, word);
+}
+
 const struct test_case placement_cases[] = {
     {.name = "placement/job-that-fits", .run = job_that_fits, .verify = nothing_spilled},
     {.name = "placement/spike-is-announced-and-undone", .run = spike},
     {.name = "placement/spilled-data-returns-while-idle", .run = spilled_data_returns_while_idle},
     {.name = "placement/first-fit", .run = first_fit, {"VRAMPOOL_POLICY=first-fit"}},
     {.name = "placement/headroom-after-the-first-spill", .run = headroom, {"CUDASIM_HBM=512M"}},
+    {.name = "placement/whole-card",
+     .run = whole_card,
+     {"VRAMPOOL_HBM", "VRAMPOOL_TIERS=host=8G"},
+     .alone = true},
     {.name = "placement/cap-holds", .run = cap_holds_on_a_larger_card, {CAPPED_CARD}},
     {0},
 };

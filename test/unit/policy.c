@@ -1,0 +1,193 @@
+#include "base/size.h"
+#include "policy/heat.h"
+#include "policy/planner.h"
+#include "policy/traffic.h"
+
+#include <criterion/criterion.h>
+#include <stdlib.h>
+
+#define CHUNK (32 * MIB)
+#define COUNT(array) (sizeof(array) / sizeof(array)[0])
+
+static const struct rates rates = {.hbm = 3e12, .link = 50e9, .remap_seconds = 1e-4};
+
+static struct snapshot full_card(void)
+{
+    return (struct snapshot){.rates = rates, .most_bytes = UINT64_MAX};
+}
+
+static struct candidate chunk(uint32_t index, bool resident, float heat, uint64_t bytes)
+{
+    return (struct candidate){.index = index, .resident = resident, .heat = heat, .bytes = bytes};
+}
+
+static enum verdict verdict_of(const struct candidate *candidates, uint32_t index)
+{
+    while (candidates->index != index)
+        candidates++;
+    return candidates->verdict;
+}
+
+Test(planner, hot_displaces_the_coldest)
+{
+    struct snapshot snapshot = full_card();
+    struct candidate all[] = {chunk(0, true, 9, CHUNK), chunk(1, true, 0, CHUNK),
+                              chunk(2, false, 10, CHUNK), chunk(3, false, 9, CHUNK)};
+    cr_assert_eq(planner_decide(&snapshot, all, COUNT(all)), 2);
+    cr_expect_eq(verdict_of(all, 1), VERDICT_COLD);
+    cr_expect_eq(verdict_of(all, 2), VERDICT_HOT);
+}
+
+Test(planner, a_move_must_pay_for_itself)
+{
+    struct snapshot snapshot = full_card();
+    struct candidate all[] = {chunk(0, true, 0, CHUNK), chunk(1, false, 2, CHUNK)};
+    cr_expect_eq(planner_decide(&snapshot, all, COUNT(all)), 0);
+}
+
+Test(planner, doubt_protects_the_warm_but_not_the_cold)
+{
+    struct snapshot snapshot = full_card();
+    snapshot.doubt = 4;
+    struct candidate all[] = {chunk(0, true, 10, CHUNK), chunk(1, true, 0, CHUNK),
+                              chunk(2, false, 40, CHUNK), chunk(3, false, 40, CHUNK)};
+    cr_expect_eq(planner_decide(&snapshot, all, COUNT(all)), 2);
+    cr_expect_eq(verdict_of(all, 0), VERDICT_STAY);
+}
+
+Test(planner, a_small_victim_is_spared_when_a_large_one_suffices)
+{
+    struct snapshot snapshot = full_card();
+    struct candidate all[] = {chunk(0, true, 0, 2 * MIB), chunk(1, true, 1, CHUNK),
+                              chunk(2, false, 40, CHUNK)};
+    cr_expect_eq(planner_decide(&snapshot, all, COUNT(all)), 2);
+    cr_expect_eq(verdict_of(all, 0), VERDICT_STAY);
+}
+
+Test(planner, cold_data_returns_only_to_lasting_room)
+{
+    struct snapshot snapshot = full_card();
+    snapshot.room = 2 * CHUNK;
+    struct candidate all[] = {chunk(0, false, 0, CHUNK), chunk(1, false, 0.5F, CHUNK)};
+    cr_expect_eq(planner_decide(&snapshot, all, COUNT(all)), 0);
+    snapshot.lasting_room = CHUNK;
+    cr_expect_eq(planner_decide(&snapshot, all, COUNT(all)), 1);
+    cr_expect_eq(verdict_of(all, 1), VERDICT_ROOM);
+}
+
+Test(planner, a_deficit_is_met_by_the_coldest)
+{
+    struct snapshot snapshot = full_card();
+    snapshot.deficit = MIB;
+    struct candidate all[] = {chunk(0, true, 50, CHUNK), chunk(1, true, 20, CHUNK),
+                              chunk(2, false, 500, CHUNK)};
+    cr_expect_eq(planner_decide(&snapshot, all, COUNT(all)), 1);
+    cr_expect_eq(verdict_of(all, 1), VERDICT_HEADROOM);
+}
+
+/* Returns how many moved. */
+static size_t carry_out(struct snapshot *snapshot, struct candidate *all, size_t count)
+{
+    size_t moves = planner_decide(snapshot, all, count);
+    int64_t room = (int64_t)snapshot->room;
+    for (size_t i = 0; i < count; i++) {
+        if (all[i].verdict == VERDICT_STAY)
+            continue;
+        room += all[i].resident ? (int64_t)all[i].bytes : -(int64_t)all[i].bytes;
+        all[i].resident = !all[i].resident;
+    }
+    cr_assert_geq(room, 0, "the plan overfills the card");
+    snapshot->room = snapshot->lasting_room = (uint64_t)room;
+    return moves;
+}
+
+Test(planner, any_steady_heat_fits_and_settles)
+{
+    unsigned seed = 1;
+    for (int trial = 0; trial < 2000; trial++) {
+        struct candidate all[40];
+        for (uint32_t i = 0; i < COUNT(all); i++)
+            all[i] = chunk(i, rand_r(&seed) % 2, (float)(rand_r(&seed) % 4 * (rand_r(&seed) % 30)),
+                           2 * MIB * (1 + rand_r(&seed) % 16));
+        struct snapshot snapshot = full_card();
+        snapshot.room = 2 * MIB * (rand_r(&seed) % 40);
+        int rounds = 0;
+        while (carry_out(&snapshot, all, COUNT(all)))
+            cr_assert_lt(++rounds, 20, "trial %d never settles", trial);
+    }
+}
+
+/* A loop over 1.5 cards that rereads each chunk, with a plan after every chunk. It starts with too
+ * short a memory, in which what is needed next looks coldest. Returns the last step's moves. */
+static size_t run_loop(double passes, int steps)
+{
+    enum {
+        CHUNKS = 96,
+        RESIDENT = 64
+    };
+    struct heat heat[CHUNKS] = {0};
+    struct candidate all[CHUNKS];
+    struct pace pace = {0};
+    struct snapshot snapshot = full_card();
+    for (uint32_t i = 0; i < CHUNKS; i++)
+        all[i] = chunk(i, i < RESIDENT, 0, CHUNK);
+    size_t moves = 0;
+    for (int turn = 0; turn < steps * CHUNKS; turn++) {
+        moves = turn % CHUNKS ? moves : 0;
+        heat_add(&heat[turn % CHUNKS], pace.epoch, passes);
+        pace_advance(&pace, passes, CHUNKS);
+        for (size_t i = 0; i < CHUNKS; i++)
+            all[i].heat = (float)heat_now(&heat[all[i].index], pace.epoch);
+        snapshot.doubt = pace.doubt;
+        moves += carry_out(&snapshot, all, CHUNKS);
+        for (size_t i = 0; i < CHUNKS; i++) {
+            if (all[i].verdict == VERDICT_HOT)
+                heat_promoted(&heat[all[i].index]);
+            else if (all[i].verdict == VERDICT_COLD)
+                heat_demoted(&heat[all[i].index], &pace, 1.0 / RESIDENT, 1.2);
+        }
+    }
+    return moves;
+}
+
+Test(heat, a_loop_of_any_length_settles)
+{
+    cr_expect_eq(run_loop(1, 1), 0);
+    cr_expect_eq(run_loop(1, 10), 0);
+    cr_expect_gt(run_loop(16, 1), 0);
+    cr_expect_eq(run_loop(16, 8), 0);
+    cr_expect_eq(run_loop(200, 8), 0);
+}
+
+Test(heat, fades_and_then_goes_cold)
+{
+    struct heat heat = {0};
+    heat_add(&heat, 7, 100);
+    cr_expect_float_eq(heat_now(&heat, 7 + HEAT_MEMORY), 50, 0.1);
+    cr_expect_eq(heat_now(&heat, 8 + HEAT_MEMORY), 0);
+}
+
+/* The first operand is on the host, and the others are in HBM. */
+static double first_spilled(const void *state, size_t operand, uint64_t from, uint64_t to)
+{
+    (void)state;
+    return (double)(to - from) / (operand ? rates.hbm : rates.link);
+}
+
+Test(traffic, a_short_kernel_reached_only_the_start)
+{
+    struct operand operand = {.extent = 8 * GIB};
+    traffic_estimate(&operand, 1, GIB / rates.link, first_spilled, NULL);
+    cr_expect(operand.span >= GIB && operand.span < GIB + GIB / 4);
+    cr_expect_float_eq(operand.traffic, GIB, MIB);
+}
+
+Test(traffic, a_long_kernel_reread_its_operands)
+{
+    struct operand operands[] = {{.extent = GIB}, {.extent = MIB}};
+    traffic_estimate(operands, 2, 16 * GIB / rates.link, first_spilled, NULL);
+    cr_expect_eq(operands[0].span, GIB);
+    cr_expect_float_eq(operands[0].traffic, 16 * GIB, 4 * MIB);
+    cr_expect_gt(traffic_passes(operands[0].traffic, GIB), 10);
+    cr_expect_float_eq(traffic_passes(1.4 * GIB, GIB), 1, 1e-9);
+}
