@@ -1,6 +1,5 @@
 #include "policy/traffic.h"
 
-#include <stdbool.h>
 #include <sys/param.h>
 
 /* What a timed launch takes if it touches nothing, and the least that we take it to have worked. */
@@ -11,34 +10,56 @@
 /* A kernel may well run at two thirds of the peak rate without reading anything twice. */
 #define INEFFICIENCY 1.5
 
-void traffic_estimate(struct operand *operands, size_t count, double seconds, read_seconds read,
-                      const void *state)
+/* Returns the time for one pass over all the spans. */
+static double walk(struct operand *operands, size_t count, double allowance, read_seconds read,
+                   const void *state)
 {
-    seconds = MAX(seconds - LAUNCH_SECONDS, LEAST_SECONDS);
-    /* Falling short would leave used memory looking cold, so lean the other way. One operand can be
-     * read while another is written, in the link's other direction. */
-    double allowance = seconds * (count > 1 ? 2.1 : 1.05);
     double one_pass = 0;
     for (size_t i = 0; i < count; i++)
-        operands[i].span = 0;
+        operands[i] = (struct operand){.extent = operands[i].extent};
     bool more = true;
     for (uint64_t reach = FIRST_STEP; more && one_pass < allowance; reach += reach / 8) {
         more = false;
         for (size_t i = 0; i < count; i++) {
             struct operand *operand = &operands[i];
             uint64_t span = MIN(reach, operand->extent);
-            if (span > operand->span)
-                one_pass += read(state, i, operand->span, span);
+            if (span == operand->span)
+                continue;
+            double seconds = read(state, i, operand->span, span, &operand->spilled);
+            operand->seconds += seconds;
+            one_pass += seconds;
             operand->span = span;
             more |= span < operand->extent;
         }
     }
+    return one_pass;
+}
+
+bool traffic_estimate(struct operand *operands, size_t count, double seconds, read_seconds read,
+                      const void *state)
+{
+    seconds = MAX(seconds - LAUNCH_SECONDS, LEAST_SECONDS);
+    /* Falling short would leave used memory looking cold, so lean the other way. One operand can be
+     * read while another is written, in the link's other direction. */
+    double one_pass = walk(operands, count, seconds * (count > 1 ? 2.1 : 1.05), read, state);
+    size_t spilled = 0;
     for (size_t i = 0; i < count; i++)
-        operands[i].traffic = one_pass > 0 ? (double)operands[i].span * seconds / one_pass : 0;
+        spilled += operands[i].spilled;
+    /* Time left over is the link's doing, and a small operand is as likely a cause as a large one:
+     * every block of a matrix product rereads the vector. */
+    bool blame_spilled = spilled && seconds > one_pass;
+    for (size_t i = 0; i < count; i++) {
+        struct operand *operand = &operands[i];
+        double passes = blame_spilled ? 1 : seconds / one_pass;
+        if (blame_spilled && operand->spilled)
+            passes += (seconds - one_pass) / (double)spilled / operand->seconds;
+        operand->traffic = passes * (double)operand->span;
+    }
+    return spilled;
 }
 
 double traffic_passes(double traffic, uint64_t span)
 {
     double passes = traffic / (double)span;
-    return passes > 1 ? MAX(1, passes / INEFFICIENCY) : passes;
+    return MIN(passes, 1 + 2 * MAX(passes - INEFFICIENCY, 0));
 }

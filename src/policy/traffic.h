@@ -6,6 +6,7 @@
 #ifndef VRAMPOOL_POLICY_TRAFFIC_H
 #define VRAMPOOL_POLICY_TRAFFIC_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -15,12 +16,17 @@ struct operand {
     /* Written by traffic_estimate. */
     uint64_t span;
     double traffic; /* bytes moved, over the span */
+    double seconds; /* for one pass */
+    bool spilled;   /* in part */
 };
 
-/* The time to read bytes [from, to) of an operand once, where they live now. */
-typedef double (*read_seconds)(const void *state, size_t operand, uint64_t from, uint64_t to);
+/* The time to read bytes [from, to) of an operand once, where they live now. Sets `spilled` if any
+ * of them is off the card. */
+typedef double (*read_seconds)(const void *state, size_t operand, uint64_t from, uint64_t to,
+                               bool *spilled);
 
-void traffic_estimate(struct operand *operands, size_t count, double seconds, read_seconds read,
+/* Returns whether any operand was spilled. If so, the time says little about the others. */
+bool traffic_estimate(struct operand *operands, size_t count, double seconds, read_seconds read,
                       const void *state);
 
 /* The passes that traffic over a span counts for. */

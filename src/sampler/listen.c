@@ -115,8 +115,7 @@ static void take(const struct signal *signal)
 static void credit_use(const struct use *use, const struct allocation *allocation)
 {
     uint64_t likely, span = uses_extent(use, allocation, epoch_of(allocation), &likely);
-    struct estimate estimate =
-        use->spilled.traffic > use->resident.traffic ? use->spilled : use->resident;
+    struct estimate estimate = uses_estimate(use);
     const struct habit *habit = estimate.span ? NULL : timings_habit(use->subject);
     double passes = 1;
     if (estimate.span) {
@@ -139,7 +138,7 @@ static void credit_use(const struct use *use, const struct allocation *allocatio
 static void credit_waiting(void)
 {
     for (struct use **link = &waiting, *use; (use = *link);) {
-        if (!use->spilled.span && !use->resident.span && !timings_habit(use->subject) &&
+        if (!uses_estimate(use).span && !timings_habit(use->subject) &&
             now - use->waiting_since < TIMING_PATIENCE) {
             link = &use->next_waiting;
             continue;

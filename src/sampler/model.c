@@ -52,22 +52,16 @@ static bool is_resident(const struct piece *piece)
     return piece->range->chunks[piece->chunk].tier == TIER_HBM;
 }
 
-double model_read_seconds(const struct range *range, CUdeviceptr address, uint64_t bytes)
+double model_read_seconds(const struct range *range, CUdeviceptr address, uint64_t bytes,
+                          bool *spilled)
 {
     const struct rates *rates = &model_of(range->device)->rates;
     double seconds = 0;
-    for (struct piece piece = before_first(range, address, bytes); next_piece(&piece);)
-        seconds += (double)piece.bytes / (is_resident(&piece) ? rates->hbm : rates->link);
-    return seconds;
-}
-
-bool model_is_spilled(const struct range *range, CUdeviceptr address, uint64_t bytes)
-{
     for (struct piece piece = before_first(range, address, bytes); next_piece(&piece);) {
-        if (!is_resident(&piece))
-            return true;
+        seconds += (double)piece.bytes / (is_resident(&piece) ? rates->hbm : rates->link);
+        *spilled |= !is_resident(&piece);
     }
-    return false;
+    return seconds;
 }
 
 void model_credit(struct range *range, CUdeviceptr address, uint64_t bytes, double passes)
@@ -78,7 +72,7 @@ void model_credit(struct range *range, CUdeviceptr address, uint64_t bytes, doub
         double share = (double)piece.bytes / (double)chunk_size(range, piece.chunk);
         heat_add(&heat[piece.chunk], model->pace.epoch, passes * share);
     }
-    model->unclocked_seconds += passes * model_read_seconds(range, address, bytes);
+    model->unclocked_seconds += passes * model_read_seconds(range, address, bytes, &(bool){false});
 }
 
 void model_advance(const struct device *device)

@@ -19,9 +19,10 @@ struct model *model_of(const struct device *device);
 /* Null if memory is short. */
 struct heat *model_heat(struct range *range);
 
-/* The time to read these bytes of a range once, where they live now. */
-double model_read_seconds(const struct range *range, CUdeviceptr address, uint64_t bytes);
-bool model_is_spilled(const struct range *range, CUdeviceptr address, uint64_t bytes);
+/* The time to read these bytes of a range once, where they live now. Sets `spilled` if any of them
+ * is off the card. */
+double model_read_seconds(const struct range *range, CUdeviceptr address, uint64_t bytes,
+                          bool *spilled);
 
 /* Records that work made this many passes over them. */
 void model_credit(struct range *range, CUdeviceptr address, uint64_t bytes, double passes);

@@ -62,10 +62,12 @@ void timings_drop(void)
         drop(timings);
 }
 
-static double read_target(const void *targets, size_t index, uint64_t from, uint64_t to)
+static double read_target(const void *targets, size_t index, uint64_t from, uint64_t to,
+                          bool *spilled)
 {
     const struct target *target = (const struct target *)targets + index;
-    return model_read_seconds(target->allocation->range, target->use->address + from, to - from);
+    return model_read_seconds(target->allocation->range, target->use->address + from, to - from,
+                              spilled);
 }
 
 static size_t find_targets(const struct timing *timing, struct target *targets,
@@ -112,13 +114,15 @@ static void estimate(const struct timing *timing)
     struct target *targets = calloc(timing->count, sizeof *targets);
     struct operand *operands = calloc(timing->count, sizeof *operands);
     size_t count = targets && operands ? find_targets(timing, targets, operands) : 0;
-    traffic_estimate(operands, count, timing->seconds, read_target, targets);
+    bool any_spilled = traffic_estimate(operands, count, timing->seconds, read_target, targets);
     for (size_t i = 0; i < count; i++) {
         struct use *use = targets[i].use;
-        bool spilled =
-            model_is_spilled(targets[i].allocation->range, use->address, operands[i].span);
-        *(spilled ? &use->spilled : &use->resident) =
-            (struct estimate){operands[i].span, operands[i].traffic};
+        struct estimate found = {operands[i].span, operands[i].traffic};
+        if (operands[i].spilled)
+            use->spilled = found;
+        else if (!any_spilled || !use->resident.span)
+            use->resident = found;
+        use->last_spilled = operands[i].spilled;
     }
     if (count)
         note_habit(timing->subject, operands, count);

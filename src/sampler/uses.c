@@ -11,6 +11,7 @@
 /* An object is not taken to end within this of its start: such pointers are fields or rows. */
 #define LEAST_EXTENT 4096
 #define MOST_STEPS 64
+#define MOST_REMEMBERED 3
 
 #define SMALL_HIGH_HALF 4096
 #define SMALL_LOW_HALF (1U << 20)
@@ -130,6 +131,16 @@ void uses_trim(void)
 void uses_clear(void)
 {
     keep_at_most(0);
+}
+
+struct estimate uses_estimate(const struct use *use)
+{
+    struct estimate spilled = use->spilled;
+    if (use->last_spilled)
+        return spilled;
+    /* The time off the card may have been another operand's doing, so it is trusted only so far. */
+    spilled.traffic = MIN(spilled.traffic, MOST_REMEMBERED * use->resident.traffic);
+    return spilled.traffic > use->resident.traffic ? spilled : use->resident;
 }
 
 void uses_forget_estimates(void)

@@ -22,7 +22,8 @@ struct use {
     uint32_t epoch; /* when it was last seen */
 
     /* Launches not yet turned into heat. */
-    uint32_t launches;
+    uint32_t launches : 31;
+    uint32_t last_spilled : 1; /* when it was last timed */
     uint64_t waiting_since;
     struct use *next_waiting;
 
@@ -49,6 +50,9 @@ void uses_touch(struct use *use, const struct allocation *allocation, uint32_t e
  * end. `likely` is less if an upload ended before that. */
 uint64_t uses_extent(const struct use *use, const struct allocation *allocation, uint32_t epoch,
                      uint64_t *likely);
+
+/* Its span is 0 if there is none. */
+struct estimate uses_estimate(const struct use *use);
 
 void uses_forget_estimates(void);
 

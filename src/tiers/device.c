@@ -70,6 +70,8 @@ void device_enter(struct device *device, struct context *current)
 {
     pthread_mutex_lock(&device->lock);
     device->outer_mode = driver_relax();
+    if (!current && (current = context_current_known()) && current->ordinal != device->ordinal)
+        current = NULL;
     device->context = current ? current : context_first_on(device->ordinal);
     device->pushed = !current && device->context && context_push(device->context) == CUDA_SUCCESS;
 }

@@ -168,9 +168,11 @@ Test(heat, fades_and_then_goes_cold)
 }
 
 /* The first operand is on the host, and the others are in HBM. */
-static double first_spilled(const void *state, size_t operand, uint64_t from, uint64_t to)
+static double first_spilled(const void *state, size_t operand, uint64_t from, uint64_t to,
+                            bool *spilled)
 {
     (void)state;
+    *spilled |= !operand;
     return (double)(to - from) / (operand ? rates.hbm : rates.link);
 }
 
@@ -190,4 +192,13 @@ Test(traffic, a_long_kernel_reread_its_operands)
     cr_expect_float_eq(operands[0].traffic, 16 * GIB, 4 * MIB);
     cr_expect_gt(traffic_passes(operands[0].traffic, GIB), 10);
     cr_expect_float_eq(traffic_passes(1.4 * GIB, GIB), 1, 1e-9);
+}
+
+/* As measured: a product of 86 MiB of resident weights and a spilled vector took 2 ms. */
+Test(traffic, a_slow_kernel_is_blamed_on_its_spilled_operand)
+{
+    struct operand operands[] = {{.extent = 8 * KIB}, {.extent = 86 * MIB}};
+    cr_assert(traffic_estimate(operands, 2, 2e-3, first_spilled, NULL));
+    cr_expect_gt(operands[0].traffic, 90e6);
+    cr_expect_float_eq(operands[1].traffic, 86 * MIB, 1);
 }
