@@ -6,7 +6,13 @@
 #include "engine/engine.h"
 
 struct allocation {
-    RB_ENTRY(allocation) link;
+    union {
+        RB_ENTRY(allocation) link;
+        struct { /* once freed, and until no work can reach it */
+            uint64_t ticket;
+            struct allocation *prev, *next;
+        };
+    };
     CUdeviceptr address;
     uint64_t bytes; /* as asked for */
     uint64_t id;
@@ -15,10 +21,6 @@ struct allocation {
     struct range *range; /* null if the driver's own allocator made it */
     struct slab *slab;   /* if it shares its range */
     _Atomic bool sync_memops;
-
-    /* Once freed, and until no work can reach it. */
-    uint64_t ticket;
-    struct allocation *prev, *next;
 };
 
 /* Every pooled address lies in [index_low, index_high). */

@@ -74,13 +74,26 @@ static float heat_of(const struct range *range, size_t chunk, uint32_t epoch)
     return range->heat ? (float)heat_now(&range->heat[chunk], epoch) : 0;
 }
 
+/* Kept between rounds: large blocks that come and go would fragment the thread's heap. */
+static struct candidate *room_for(size_t count)
+{
+    static struct candidate *candidates;
+    static size_t capacity;
+    if (count > capacity) {
+        free(candidates);
+        candidates = reallocarray(NULL, 2 * count, sizeof *candidates);
+        capacity = candidates ? 2 * count : 0;
+    }
+    return candidates;
+}
+
 static struct candidate *list_candidates(struct device *device, size_t *count)
 {
     struct range *range;
     size_t most = 0;
     DL_FOREACH (device->ranges, range)
         most += range->chunk_count;
-    struct candidate *candidates = most ? calloc(most, sizeof *candidates) : NULL;
+    struct candidate *candidates = room_for(most);
     uint32_t epoch = model_of(device)->pace.epoch;
     *count = 0;
     DL_FOREACH (device->ranges, range) {
@@ -176,7 +189,6 @@ bool balance_device(struct device *device, bool urgent)
     size_t planned = planner_decide(&snapshot, candidates, count);
     schedule->next_round = began + MAX(LEAST_INTERVAL, REST_PER_WORK * (thread_time() - worked));
     size_t done = planned ? carry_out(device, candidates, count, planned) : 0;
-    free(candidates);
     if (planned)
         schedule->next_round = done ? 0 : MAX(schedule->next_round, wall_now() + RETRY_INTERVAL);
     return done;

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from statistics import mean
 
 from machine import KIB, MIB, BenchError, Job, Machine
 from report import Report, at_most
@@ -70,7 +71,7 @@ def launch(machine: Machine, report: Report, *, spilled: bool) -> None:
                 report.figure(name, nanoseconds, "ns", at_most(300 if spilled else 30))
             if spilled:
                 name = f"{size} B, the sampler's share of a core"
-                report.figure(name, [100 * share for share in cores], "%")
+                report.figure(name, [100 * mean(cores)], "%")  # it works in bursts
         report.figure("time added to an allocation", [(costs[1] - costs[0]) * 1e9], "ns")
 
 
