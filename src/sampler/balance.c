@@ -187,9 +187,10 @@ bool balance_device(struct device *device, bool urgent)
     size_t count;
     struct candidate *candidates = list_candidates(device, &count);
     size_t planned = planner_decide(&snapshot, candidates, count);
-    schedule->next_round = began + MAX(LEAST_INTERVAL, REST_PER_WORK * (thread_time() - worked));
+    uint64_t rest = REST_PER_WORK * (thread_time() - worked);
     size_t done = planned ? carry_out(device, candidates, count, planned) : 0;
-    if (planned)
-        schedule->next_round = done ? 0 : MAX(schedule->next_round, wall_now() + RETRY_INTERVAL);
+    if (!done)
+        rest = MAX(rest, planned ? RETRY_INTERVAL : LEAST_INTERVAL);
+    schedule->next_round = wall_now() + rest;
     return done;
 }

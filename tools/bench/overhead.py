@@ -78,7 +78,9 @@ def launch(machine: Machine, report: Report, *, spilled: bool) -> None:
 def anonymous_bytes(job: Job) -> int:
     """The job's resident memory that no file backs."""
     maps = Path(f"/proc/{job.process.pid}/smaps").read_text()
-    return KIB * sum(map(int, re.findall(r"^Anonymous:\s*(\d+)", maps, re.MULTILINE)))
+    # A mapping that grows while the file is read is listed again, so go by its start.
+    pattern = r"^([0-9a-f]+)-.*\n(?:.*\n)*?Anonymous:\s*(\d+)"
+    return KIB * sum(map(int, dict(re.findall(pattern, maps, re.MULTILINE)).values()))
 
 
 def peak_while_launching(job: Job, allocations: int, milliseconds: int) -> int:
