@@ -125,8 +125,26 @@ static bool is_known(const struct dl_phdr_info *object, const char *name,
     return false;
 }
 
+static bool is_named(const struct dl_phdr_info *object, const char *start)
+{
+    return !strncmp(basename(object->dlpi_name), start, strlen(start));
+}
+
+/* These can hand a range's physical pages to a device with no call to CUDA. */
+static bool registers_pages_itself(const struct dl_phdr_info *object)
+{
+    return is_named(object, "libgdrapi.so") ||
+           (is_named(object, "libibverbs.so") && !access("/dev/infiniband", F_OK));
+}
+
 static bool audit_object(const struct dl_phdr_info *object)
 {
+    if (registers_pages_itself(object)) {
+        MESSAGE_ONCE("%s can register GPU memory unseen: for safety, data stays where it is first "
+                     "placed",
+                     basename(object->dlpi_name));
+        return false;
+    }
     return each_import(object, is_known);
 }
 
@@ -196,9 +214,7 @@ static size_t count_objects(void)
 
 static bool rebind_object(const struct dl_phdr_info *object)
 {
-    const char *name = strrchr(object->dlpi_name, '/');
-    return (name && !strncmp(name, "/libcuda.so", strlen("/libcuda.so"))) ||
-           each_import(object, rebind_import);
+    return is_named(object, "libcuda.so") || each_import(object, rebind_import);
 }
 
 void imports_expect_deep_binding(void)

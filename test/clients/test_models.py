@@ -1,5 +1,7 @@
 """The examples, unmodified, at more than the card's size."""
 
+import pytest
+
 STEPS = 6
 
 
@@ -32,6 +34,15 @@ def test_adamw_runs_out_of_memory_with_the_engine_off(launcher):
 def test_llama_generates_at_1_3_cards(launcher, record_property):
     script = launcher.example("generate", 1.3, "--tokens", STEPS)
     record_property("summary", run_example(launcher, script, 1.3))
+
+
+@pytest.mark.gpu
+def test_a_pretrained_model_generates_at_1_3_cards(launcher):
+    script = launcher.job("pretrained", "generate")
+    pooled, native = launcher.pooled(script), launcher.reference(script)
+    assert pooled.succeed().answer == native.succeed().answer
+    assert len(pooled.answer) == 16 + 24
+    assert pooled.summary["peak_spilled_bytes"] >= 0.3 * launcher.card
 
 
 def test_a_model_that_fits_spills_nothing(launcher):
