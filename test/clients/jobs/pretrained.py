@@ -11,7 +11,7 @@ LAYER_BYTES = 13 * WIDTH * WIDTH * 4
 
 
 def generate(card):
-    """transformers first makes one allocation of nearly the whole card, and cuts weights from it."""
+    """transformers makes one allocation of nearly the whole card, and cuts weights from it."""
     torch.manual_seed(0)
     config = LlamaConfig(
         vocab_size=4096,
