@@ -7,6 +7,7 @@
 #include "hooks/call.h"
 #include "hooks/refusal.h"
 #include "sampler/sampler.h"
+#include "tiers/hbm.h"
 
 /* For memory that is freed but not yet released, before spilling instead. */
 #define PATIENCE_WHEN_SHORT (200 * MILLISECOND)
@@ -24,8 +25,9 @@ static CUresult allocate_when_short(struct device *device, struct context *conte
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = heap_allocate(context, bytes, true, address);
     sampler_notice(device);
-    if (!result)
-        sampler_await_headroom(device);
+    /* The program's next call may load a kernel, for which the driver needs room. */
+    if (!result && hbm_deficit(device))
+        sampler_await_round();
     return result;
 }
 
@@ -59,10 +61,12 @@ CUresult hook_alloc_pitch(const struct call *call)
     unsigned element = ARG(call, 4, unsigned);
     struct context *context = address && pitch ? context_current() : NULL;
     struct device *device = context ? device_get(context->ordinal) : NULL;
-    size_t row = device ? roundup(width, MAX(device->card.pitch_alignment, 1)) : 0;
-    if (!row || row < width || !height || (element != 4 && element != 8 && element != 16) ||
-        __builtin_mul_overflow(row, height, &bytes))
+    if (!device || !width || !height || (element != 4 && element != 8 && element != 16))
         return call_forward(call);
+    /* The driver lets these wrap round, and allocates too little. */
+    size_t row = roundup(width, MAX(device->card.pitch_alignment, 1));
+    if (row < width || __builtin_mul_overflow(row, height, &bytes))
+        return CUDA_ERROR_INVALID_VALUE;
     *pitch = row;
     return allocate(device, context, bytes, address);
 }

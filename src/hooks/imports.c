@@ -125,8 +125,26 @@ static bool is_known(const struct dl_phdr_info *object, const char *name,
     return false;
 }
 
+static bool is_named(const struct dl_phdr_info *object, const char *start)
+{
+    return !strncmp(basename(object->dlpi_name), start, strlen(start));
+}
+
+/* These can hand a range's physical pages to a device with no call to CUDA. */
+static bool registers_pages_itself(const struct dl_phdr_info *object)
+{
+    return is_named(object, "libgdrapi.so") ||
+           (is_named(object, "libibverbs.so") && !access("/dev/infiniband", F_OK));
+}
+
 static bool audit_object(const struct dl_phdr_info *object)
 {
+    if (registers_pages_itself(object)) {
+        MESSAGE_ONCE("%s can register GPU memory unseen: for safety, data stays where it is first "
+                     "placed",
+                     basename(object->dlpi_name));
+        return false;
+    }
     return each_import(object, is_known);
 }
 
@@ -147,6 +165,15 @@ static const void *replacement_for(const char *name)
     return strcmp(name, "dlsym") ? NULL : detour_dlsym;
 }
 
+/* A pointer in the library's data is the library's to change, and it may have done so. */
+static bool holds_driver_address(const void *const *slot, const char *name)
+{
+    const struct entry *entry = table_find(name);
+    if (entry)
+        return *slot == (const void *)table_known_real(entry);
+    return *slot == (const void *)loader_dlsym() || *slot == (const void *)loader_dlopen();
+}
+
 static bool rebind_import(const struct dl_phdr_info *object, const char *name,
                           const Elf64_Rela *relocation)
 {
@@ -154,7 +181,8 @@ static bool rebind_import(const struct dl_phdr_info *object, const char *name,
     const void **slot = (const void **)(object->dlpi_addr + relocation->r_offset);
     Elf64_Xword type = ELF64_R_TYPE(relocation->r_info);
     if (!replacement || relocation->r_addend || *slot == replacement ||
-        (type != R_X86_64_JUMP_SLOT && type != R_X86_64_GLOB_DAT))
+        !(type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT ||
+          (type == R_X86_64_64 && holds_driver_address(slot, name))))
         return true;
     /* The loader protects the whole pages of this segment once it has filled them in. */
     const Elf64_Phdr *relro = segment_of(object, PT_GNU_RELRO);
@@ -186,9 +214,7 @@ static size_t count_objects(void)
 
 static bool rebind_object(const struct dl_phdr_info *object)
 {
-    const char *name = strrchr(object->dlpi_name, '/');
-    return (name && !strncmp(name, "/libcuda.so", strlen("/libcuda.so"))) ||
-           each_import(object, rebind_import);
+    return is_named(object, "libcuda.so") || each_import(object, rebind_import);
 }
 
 void imports_expect_deep_binding(void)
@@ -206,6 +232,7 @@ void imports_rebind(void)
     /* An object is listed before it is relocated. dlsym waits for the loader, so those counted
      * before it are complete after it. */
     size_t complete = count_objects();
+    table_resolve();
     loader_dlsym()(RTLD_DEFAULT, "dlsym");
     dl_iterate_phdr(visit_new_object, &(struct walk){&progress, 0, first, complete, rebind_object});
 }

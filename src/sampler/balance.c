@@ -8,6 +8,7 @@
 #include "telemetry/counters.h"
 #include "tiers/hbm.h"
 
+#include <float.h>
 #include <stdlib.h>
 
 #define LEAST_INTERVAL (20 * MILLISECOND)
@@ -52,14 +53,38 @@ static uint64_t lasting_room(struct device *device, uint64_t room, uint64_t now)
 
 static struct snapshot take_snapshot(struct device *device, uint64_t now)
 {
-    uint64_t room = hbm_tier.room(device);
+    uint64_t room = hbm_tier.room(device), lasting = lasting_room(device, room, now);
+    /* What a swap of unequal chunks leaves over is not worth a move of its own. */
+    if (lasting < MIN(device->chunk_bytes, device_spilled(device)))
+        lasting = 0;
     return (struct snapshot){
         .rates = model_of(device)->rates,
+        .doubt = model_of(device)->pace.doubt,
         .room = room,
-        .lasting_room = lasting_room(device, room, now),
+        .lasting_room = lasting,
         .deficit = room ? 0 : hbm_deficit(device),
         .most_bytes = device->capacity / 4,
     };
+}
+
+static float heat_of(const struct range *range, size_t chunk, uint32_t epoch)
+{
+    if (range->wanted)
+        return FLT_MAX;
+    return range->heat ? (float)heat_now(&range->heat[chunk], epoch) : 0;
+}
+
+/* Kept between rounds: large blocks that come and go would fragment the thread's heap. */
+static struct candidate *room_for(size_t count)
+{
+    static struct candidate *candidates;
+    static size_t capacity;
+    if (count > capacity) {
+        free(candidates);
+        candidates = reallocarray(NULL, 2 * count, sizeof *candidates);
+        capacity = candidates ? 2 * count : 0;
+    }
+    return candidates;
 }
 
 static struct candidate *list_candidates(struct device *device, size_t *count)
@@ -68,7 +93,7 @@ static struct candidate *list_candidates(struct device *device, size_t *count)
     size_t most = 0;
     DL_FOREACH (device->ranges, range)
         most += range->chunk_count;
-    struct candidate *candidates = most ? calloc(most, sizeof *candidates) : NULL;
+    struct candidate *candidates = room_for(most);
     uint32_t epoch = model_of(device)->pace.epoch;
     *count = 0;
     DL_FOREACH (device->ranges, range) {
@@ -76,7 +101,7 @@ static struct candidate *list_candidates(struct device *device, size_t *count)
             candidates[(*count)++] = (struct candidate){
                 .owner = range,
                 .index = i,
-                .heat = range->heat ? (float)heat_now(&range->heat[i], epoch) : 0,
+                .heat = heat_of(range, i, epoch),
                 .bytes = chunk_size(range, i),
                 .resident = range->chunks[i].tier == TIER_HBM,
             };
@@ -158,13 +183,14 @@ bool balance_device(struct device *device, bool urgent)
     struct snapshot snapshot = take_snapshot(device, began);
     if (!gate_may_close())
         return false;
+    uint64_t worked = thread_time();
     size_t count;
     struct candidate *candidates = list_candidates(device, &count);
     size_t planned = planner_decide(&snapshot, candidates, count);
-    schedule->next_round = began + MAX(LEAST_INTERVAL, REST_PER_WORK * (wall_now() - began));
+    uint64_t rest = REST_PER_WORK * (thread_time() - worked);
     size_t done = planned ? carry_out(device, candidates, count, planned) : 0;
-    free(candidates);
-    if (planned)
-        schedule->next_round = done ? 0 : MAX(schedule->next_round, wall_now() + RETRY_INTERVAL);
+    if (!done)
+        rest = MAX(rest, planned ? RETRY_INTERVAL : LEAST_INTERVAL);
+    schedule->next_round = wall_now() + rest;
     return done;
 }

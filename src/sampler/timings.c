@@ -8,6 +8,7 @@
 
 /* Timing a launch costs its thread about two microseconds. */
 #define TIMINGS_PER_TICK 48
+#define HABIT_SLOTS 4096
 #define MOST_UNDER_WAY 512
 #define SPARE_EVENTS (2 * TIMINGS_PER_TICK + 16)
 
@@ -24,6 +25,11 @@ struct target {
     struct use *use;
     const struct allocation *allocation;
 };
+
+static struct {
+    uint64_t subject;
+    struct habit habit;
+} habits[HABIT_SLOTS];
 
 static struct timing *timings;
 static int under_way;
@@ -56,10 +62,12 @@ void timings_drop(void)
         drop(timings);
 }
 
-static double read_target(const void *targets, size_t index, uint64_t from, uint64_t to)
+static double read_target(const void *targets, size_t index, uint64_t from, uint64_t to,
+                          bool *spilled)
 {
     const struct target *target = (const struct target *)targets + index;
-    return model_read_seconds(target->allocation->range, target->use->address + from, to - from);
+    return model_read_seconds(target->allocation->range, target->use->address + from, to - from,
+                              spilled);
 }
 
 static size_t find_targets(const struct timing *timing, struct target *targets,
@@ -67,7 +75,7 @@ static size_t find_targets(const struct timing *timing, struct target *targets,
 {
     size_t count = 0;
     for (size_t i = 0; i < timing->count; i++) {
-        const struct allocation *allocation = index_find_pooled(timing->pointers[i]);
+        const struct allocation *allocation = uses_target(timing->pointers[i]);
         if (!allocation)
             continue;
         uint32_t epoch = model_of(allocation->device)->pace.epoch;
@@ -81,19 +89,43 @@ static size_t find_targets(const struct timing *timing, struct target *targets,
     return count;
 }
 
+const struct habit *timings_habit(uint64_t subject)
+{
+    size_t slot = hash_word(0, subject) % HABIT_SLOTS;
+    return habits[slot].subject == subject ? &habits[slot].habit : NULL;
+}
+
+static void note_habit(uint64_t subject, const struct operand *operands, size_t count)
+{
+    struct habit habit = {UINT64_MAX, operands->traffic / (double)operands->span};
+    for (size_t i = 0; i < count; i++) {
+        if (operands[i].span < operands[i].extent)
+            habit.reach = operands[i].span;
+    }
+    /* Time left over after a few small operands says nothing of what it does with large ones. */
+    habit.passes = MIN(habit.passes, 1);
+    size_t slot = hash_word(0, subject) % HABIT_SLOTS;
+    habits[slot].subject = subject;
+    habits[slot].habit = habit;
+}
+
 static void estimate(const struct timing *timing)
 {
     struct target *targets = calloc(timing->count, sizeof *targets);
     struct operand *operands = calloc(timing->count, sizeof *operands);
     size_t count = targets && operands ? find_targets(timing, targets, operands) : 0;
-    traffic_estimate(operands, count, timing->seconds, read_target, targets);
+    bool any_spilled = traffic_estimate(operands, count, timing->seconds, read_target, targets);
     for (size_t i = 0; i < count; i++) {
         struct use *use = targets[i].use;
-        bool spilled =
-            model_is_spilled(targets[i].allocation->range, use->address, operands[i].span);
-        *(spilled ? &use->spilled : &use->resident) =
-            (struct estimate){operands[i].span, operands[i].traffic};
+        struct estimate found = {operands[i].span, operands[i].traffic};
+        if (operands[i].spilled)
+            use->spilled = found;
+        else if (!any_spilled || !use->resident.span)
+            use->resident = found;
+        use->last_spilled = operands[i].spilled;
     }
+    if (count)
+        note_habit(timing->subject, operands, count);
     free(targets);
     free(operands);
 }

@@ -22,7 +22,8 @@ struct use {
     uint32_t epoch; /* when it was last seen */
 
     /* Launches not yet turned into heat. */
-    uint32_t launches;
+    uint32_t launches : 31;
+    uint32_t last_spilled : 1; /* when it was last timed */
     uint64_t waiting_since;
     struct use *next_waiting;
 
@@ -32,18 +33,31 @@ struct use {
     struct use *prev, *next; /* least recently seen first */
 };
 
-/* The record of an address in this allocation, made if need be. Null if memory is short. */
+/* The pooled allocation that a word among a kernel's arguments points into, or null. */
+struct allocation *uses_target(uint64_t word);
+
+/* The record, if it is at hand and so is cheap to find. It may be of an earlier allocation. */
+struct use *uses_recall(CUdeviceptr address, uint64_t subject);
+
+/* The record of an address in this allocation, made if need be. Null if the table is full. */
 struct use *uses_get(const struct allocation *allocation, CUdeviceptr address, uint64_t subject,
                      uint32_t epoch);
+
+/* Marks the record as seen, in this allocation. */
+void uses_touch(struct use *use, const struct allocation *allocation, uint32_t epoch);
 
 /* How far a kernel given this address may reach: to the next pointer in use, or the allocation's
  * end. `likely` is less if an upload ended before that. */
 uint64_t uses_extent(const struct use *use, const struct allocation *allocation, uint32_t epoch,
                      uint64_t *likely);
 
+/* Its span is 0 if there is none. */
+struct estimate uses_estimate(const struct use *use);
+
 void uses_forget_estimates(void);
 
-/* Drops the least recently seen records beyond the limit, but none with launches waiting. */
-void uses_trim(size_t limit);
+/* Frees room by dropping the least recently seen records, but none with launches waiting. */
+void uses_trim(void);
+void uses_clear(void);
 
 #endif

@@ -38,6 +38,15 @@ def test_llama_generates_at_1_3_cards(launcher, record_property):
     record_property("summary", run_example(launcher, script, 1.3))
 
 
+@pytest.mark.gpu
+def test_a_pretrained_model_generates_at_1_3_cards(launcher):
+    script = launcher.job("pretrained", "generate")
+    pooled, native = launcher.pooled(script), launcher.reference(script)
+    assert pooled.succeed().answer == native.succeed().answer
+    assert len(pooled.answer) == 16 + 24
+    assert pooled.summary["peak_spilled_bytes"] >= 0.3 * launcher.card
+
+
 def test_a_model_that_fits_spills_nothing(launcher):
     job = launcher.pooled(launcher.example("train", 0.25, "--steps", 2)).succeed()
     assert job.summary["launches"] > 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import re
 from pathlib import Path
+from statistics import mean
 
 from machine import KIB, MIB, BenchError, Job, Machine
 from report import Report, at_most
@@ -70,14 +71,16 @@ def launch(machine: Machine, report: Report, *, spilled: bool) -> None:
                 report.figure(name, nanoseconds, "ns", at_most(300 if spilled else 30))
             if spilled:
                 name = f"{size} B, the sampler's share of a core"
-                report.figure(name, [100 * share for share in cores], "%")
+                report.figure(name, [100 * mean(cores)], "%")  # it works in bursts
         report.figure("time added to an allocation", [(costs[1] - costs[0]) * 1e9], "ns")
 
 
 def anonymous_bytes(job: Job) -> int:
     """The job's resident memory that no file backs."""
     maps = Path(f"/proc/{job.process.pid}/smaps").read_text()
-    return KIB * sum(map(int, re.findall(r"^Anonymous:\s*(\d+)", maps, re.MULTILINE)))
+    # A mapping that grows while the file is read is listed again, so go by its start.
+    pattern = r"^([0-9a-f]+)-.*\n(?:.*\n)*?Anonymous:\s*(\d+)"
+    return KIB * sum(map(int, dict(re.findall(pattern, maps, re.MULTILINE)).values()))
 
 
 def peak_while_launching(job: Job, allocations: int, milliseconds: int) -> int:
