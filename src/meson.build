@@ -3,7 +3,7 @@ src_include = include_directories('.')
 subdir('base')
 subdir('telemetry')
 
-policy_sources = files('policy/heat.c', 'policy/planner.c', 'policy/traffic.c')
+policy_sources = files('policy/heat.c', 'policy/planner.c', 'policy/scout.c', 'policy/traffic.c')
 
 preload_sources = files(
   'base/roster.c',
@@ -13,8 +13,12 @@ preload_sources = files(
   'driver/kernel.c',
   'driver/loader.c',
   'driver/memory.c',
+  'driver/uvm.c',
+  'driver/uvm_queue.c',
   'engine/capture.c',
+  'engine/engine.c',
   'engine/gate.c',
+  'engine/managed.c',
   'engine/mapped.c',
   'engine/remap.c',
   'heap/heap.c',
@@ -37,6 +41,7 @@ preload_sources = files(
   'hooks/table.c',
   'hooks/unknown.c',
   'sampler/balance.c',
+  'sampler/faults.c',
   'sampler/graphs.c',
   'sampler/layouts.c',
   'sampler/listen.c',

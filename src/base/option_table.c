@@ -2,14 +2,17 @@
 #include "base/log_path.h"
 #include "base/options.h"
 
+#define MOST_PASSES 1000000
+#define MOST_SECONDS 1000000
+
 /* The words that a setting takes, in the order of their enum. Each list ends with null. */
 struct choices {
     const char *words[4];
     const char *lacking[6]; /* part of the interface, but not of this version */
 };
 
-static const struct choices engines = {{"mapped", "off"}, {"managed"}};
-static const struct choices policies = {{"auto", "first-fit"}, {"none"}};
+static const struct choices engines = {{"mapped", "managed", "off"}, {NULL}};
+static const struct choices policies = {{"auto", "first-fit", "none"}, {NULL}};
 static const struct choices refusals = {{"auto", "never"}, {NULL}};
 static const struct choices tiers = {{"host"}, {"peer", "fabric", "numa", "cxl", "dax"}};
 
@@ -111,6 +114,81 @@ static void spell_hbm(const struct options *options, struct text *out)
     size_spell(options->hbm, out);
 }
 
+static bool parse_promote_after(struct span typed, struct options *options, struct text *why)
+{
+    uint64_t passes;
+    if (!span_digits(&typed, &passes) || typed.length || !passes || passes > MOST_PASSES) {
+        text_format(why, "expected a whole number from 1 to %d", MOST_PASSES);
+        return false;
+    }
+    options->promote_after = passes;
+    return true;
+}
+
+static void spell_promote_after(const struct options *options, struct text *out)
+{
+    if (options->promote_after)
+        text_format(out, "%u", options->promote_after);
+}
+
+/* Reads "2", "0.5", "2s" or "500ms". */
+static bool read_milliseconds(struct span typed, uint64_t *milliseconds)
+{
+    uint64_t whole = 0, part = 0;
+    size_t digits = span_digits(&typed, &whole);
+    size_t decimals = span_skip(&typed, ".") ? span_digits(&typed, &part) : 0;
+    typed = span_trim(typed);
+    if (!(digits + decimals) || decimals > 3 || whole > UINT32_MAX)
+        return false;
+    if (span_is(typed, "ms")) {
+        *milliseconds = whole;
+        return !decimals;
+    }
+    for (; decimals < 3; decimals++)
+        part *= 10;
+    *milliseconds = 1000 * whole + part;
+    return !typed.length || span_is(typed, "s");
+}
+
+static bool parse_demote_after(struct span typed, struct options *options, struct text *why)
+{
+    uint64_t milliseconds;
+    if (!read_milliseconds(typed, &milliseconds) || milliseconds > 1000ULL * MOST_SECONDS) {
+        text_format(why, "expected a time such as 2s, 0.5 or 500ms, up to %d seconds",
+                    MOST_SECONDS);
+        return false;
+    }
+    options->demote_after = milliseconds;
+    return true;
+}
+
+static void spell_demote_after(const struct options *options, struct text *out)
+{
+    if (options->demote_after)
+        text_format(out, "%ums", options->demote_after);
+}
+
+static bool parse_move_rate(struct span typed, struct options *options, struct text *why)
+{
+    struct size size;
+    struct span unit = typed;
+    struct span amount = span_cut(&unit, '/');
+    if (!size_parse(span_is(span_trim(unit), "s") ? span_trim(amount) : typed, &size, why))
+        return false;
+    if (size.kind != SIZE_BYTES || !size.bytes) {
+        text_add(why, "expected bytes a second, such as 2G; the first-fit policy moves nothing");
+        return false;
+    }
+    options->move_rate = size.bytes;
+    return true;
+}
+
+static void spell_move_rate(const struct options *options, struct text *out)
+{
+    if (options->move_rate)
+        size_spell((struct size){.kind = SIZE_BYTES, .bytes = options->move_rate}, out);
+}
+
 static bool parse_log(struct span typed, struct options *options, struct text *why)
 {
     if (typed.length >= sizeof options->log) {
@@ -132,14 +210,22 @@ static void spell_log(const struct options *options, struct text *out)
 }
 
 const struct option_row option_table[] = {
-    {OPTION_PREFIX "ENGINE", "engine", "mapped|off", "mapped",
-     "off leaves every allocation to the driver", parse_engine, spell_engine},
+    {OPTION_PREFIX "ENGINE", "engine", "mapped|managed|off", "mapped",
+     "managed pages by faults and advice; off leaves all to the driver", parse_engine,
+     spell_engine},
     {OPTION_PREFIX "TIERS", "tiers", "host[=SIZE]", "host, within what the machine can spare",
      "where spilled data goes, and how much may", parse_tiers, spell_tiers},
     {OPTION_PREFIX "HBM", "hbm", "SIZE", "the whole card", "treat the card as this small",
      parse_hbm, spell_hbm},
-    {OPTION_PREFIX "POLICY", "policy", "auto|first-fit", "auto",
-     "first-fit fills the card in order and never moves data", parse_policy, spell_policy},
+    {OPTION_PREFIX "POLICY", "policy", "auto|first-fit|none", "auto",
+     "first-fit never moves data; none is plain paging (managed only)", parse_policy, spell_policy},
+    {OPTION_PREFIX "PROMOTE_AFTER", "promote-after", "N", "as soon as the move pays",
+     "promote only data that has lately been used this many times", parse_promote_after,
+     spell_promote_after},
+    {OPTION_PREFIX "DEMOTE_AFTER", "demote-after", "SECONDS", "0",
+     "displace only data that has been idle for this long", parse_demote_after, spell_demote_after},
+    {OPTION_PREFIX "MOVE_RATE", "move-rate", "SIZE", "no limit",
+     "the most bytes to move in a second, in and out together", parse_move_rate, spell_move_rate},
     {OPTION_PREFIX "REFUSE", "refuse", "auto|never", "auto",
      "auto has PyTorch or CuPy free its cache before a spill", parse_refuse, spell_refuse},
     {OPTION_PREFIX "LOG", "log", "FILE", "no log",

@@ -22,6 +22,15 @@ bool option_parse(const struct option_row *row, const char *name, const char *va
     return false;
 }
 
+static bool agree(const struct options *options)
+{
+    if (options->policy != POLICY_NONE || options->engine != ENGINE_MAPPED)
+        return true;
+    message(OPTION_PREFIX "POLICY=none: only the managed engine can page; add " OPTION_PREFIX
+                          "ENGINE=managed, or use first-fit");
+    return false;
+}
+
 const struct option_row *option_suggest(struct span name)
 {
     for (const struct option_row *row = option_table; row->variable; row++)
@@ -39,7 +48,7 @@ bool options_read(struct options *out)
         if (value && !option_parse(row, row->variable, value, out))
             valid = false;
     }
-    return valid;
+    return valid && agree(out);
 }
 
 /* A name in other letter case is taken for ours only when it spells an option in full, as

@@ -9,12 +9,14 @@
 
 enum engine_choice {
     ENGINE_MAPPED,
+    ENGINE_MANAGED,
     ENGINE_OFF
 };
 
 enum policy_choice {
     POLICY_AUTO,
-    POLICY_FIRST_FIT
+    POLICY_FIRST_FIT,
+    POLICY_NONE
 };
 
 enum refuse_choice {
@@ -28,6 +30,12 @@ struct options {
     enum refuse_choice refuse;
     struct size host_budget; /* from VRAMPOOL_TIERS */
     struct size hbm;
+
+    /* Limits on moves. Zero sets none. */
+    uint32_t promote_after; /* passes, or touches that faulted */
+    uint32_t demote_after;  /* milliseconds */
+    uint64_t move_rate;     /* bytes a second */
+
     char log[PATH_MAX]; /* as typed, with %p and its kin; empty for none */
 };
 
@@ -53,7 +61,7 @@ bool option_parse(const struct option_row *row, const char *name, const char *va
 /* The option that a mistyped name, less its prefix or dashes, was likely meant for. Or null. */
 const struct option_row *option_suggest(struct span name);
 
-/* Reads every variable. False if any value is bad; each gets a message. */
+/* Reads every variable. False if any value is bad or contradicts another; each gets a message. */
 bool options_read(struct options *out);
 
 /* False if the environment has a variable that looks like ours and is not; each gets a message. */

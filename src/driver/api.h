@@ -47,6 +47,9 @@
     X(cuGraphMemsetNodeGetParams)                                                                  \
     X(cuGraphNodeGetType)                                                                          \
     X(cuKernelGetParamInfo)                                                                        \
+    X(cuMemAdvise)                                                                                 \
+    X(cuMemAllocManaged)                                                                           \
+    X(cuMemPrefetchAsync)                                                                          \
     X(cuMemHostGetDevicePointer)                                                                   \
     X(cuMemHostRegister)                                                                           \
     X(cuMemcpy3DAsync)                                                                             \

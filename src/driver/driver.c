@@ -72,6 +72,9 @@ CUresult driver_describe(CUdevice ordinal, struct card *card)
         .shareable =
             attribute(ordinal, CU_DEVICE_ATTRIBUTE_HANDLE_TYPE_POSIX_FILE_DESCRIPTOR_SUPPORTED),
         .rdma = attribute(ordinal, CU_DEVICE_ATTRIBUTE_GPU_DIRECT_RDMA_WITH_CUDA_VMM_SUPPORTED),
+        .pages = attribute(ordinal, CU_DEVICE_ATTRIBUTE_CONCURRENT_MANAGED_ACCESS) &&
+                 cu.cuMemAllocManaged != NULL && cu.cuMemAdvise != NULL &&
+                 cu.cuMemPrefetchAsync != NULL,
     };
     return CUDA_SUCCESS;
 }

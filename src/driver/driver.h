@@ -23,6 +23,7 @@ struct card {
     int host_node;
     bool shareable;
     bool rdma;
+    bool pages; /* managed memory may exceed it, and move while kernels run */
 };
 
 /* Finds what we call, once the program has loaded the driver. Returns the name of a function that

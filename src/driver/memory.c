@@ -91,6 +91,27 @@ CUresult memory_free(CUdeviceptr address)
     return cu.cuMemFree(address);
 }
 
+CUresult memory_allocate_managed(uint64_t bytes, CUdeviceptr *address)
+{
+    return cu.cuMemAllocManaged(address, bytes, CU_MEM_ATTACH_GLOBAL);
+}
+
+static CUmemLocation location_of(CUdevice place)
+{
+    return place == CU_DEVICE_CPU ? (CUmemLocation){CU_MEM_LOCATION_TYPE_HOST, 0}
+                                  : (CUmemLocation){CU_MEM_LOCATION_TYPE_DEVICE, place};
+}
+
+CUresult memory_advise(struct extent extent, CUmem_advise advice, CUdevice place)
+{
+    return cu.cuMemAdvise(extent.address, extent.bytes, advice, location_of(place));
+}
+
+CUresult memory_prefetch(struct extent extent, CUdevice place, CUstream stream)
+{
+    return cu.cuMemPrefetchAsync(extent.address, extent.bytes, location_of(place), 0, stream);
+}
+
 CUresult memory_register(void *pages, uint64_t bytes, CUdeviceptr *address)
 {
     CUresult result = cu.cuMemHostRegister(

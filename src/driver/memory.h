@@ -1,4 +1,4 @@
-/* The driver's memory: handles, mappings, plain allocations and registered pages. */
+/* The driver's memory: handles, mappings, plain and managed allocations, and registered pages. */
 #ifndef VRAMPOOL_DRIVER_MEMORY_H
 #define VRAMPOOL_DRIVER_MEMORY_H
 
@@ -29,6 +29,16 @@ CUresult memory_unmap(CUdeviceptr address, uint64_t bytes);
 
 CUresult memory_allocate(uint64_t bytes, CUdeviceptr *address);
 CUresult memory_free(CUdeviceptr address);
+
+struct extent {
+    CUdeviceptr address;
+    uint64_t bytes;
+};
+
+/* A place is a device's ordinal, or CU_DEVICE_CPU. */
+CUresult memory_allocate_managed(uint64_t bytes, CUdeviceptr *address);
+CUresult memory_advise(struct extent extent, CUmem_advise advice, CUdevice place);
+CUresult memory_prefetch(struct extent extent, CUdevice place, CUstream stream);
 
 CUresult memory_register(void *pages, uint64_t bytes, CUdeviceptr *address);
 void memory_unregister(void *pages);

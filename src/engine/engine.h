@@ -8,6 +8,10 @@
 struct chunk {
     memory_handle handle;
     enum tier tier;
+
+    /* Of managed memory, where a block keeps what it has had until someone else needs it. */
+    bool backed;  /* the budget holds host pages for it */
+    bool vacated; /* it has left HBM, and the driver may not count that as free */
 };
 
 /* Once a range is created, only the sampler's thread changes where its chunks are. */
@@ -16,10 +20,13 @@ struct range {
     CUdeviceptr base;
     uint64_t bytes; /* a multiple of the granularity */
     uint64_t placed[TIER_COUNT];
-    bool wanted;       /* in HBM, whatever its heat, so that it can be fixed there */
-    bool fixed;        /* never moves */
-    void *pages;       /* if it is registered memory, whose chunks have no handles */
-    struct heat *heat; /* the sampler's, one for each chunk; freed with the range */
+    bool wanted;             /* in HBM, whatever its heat, so that it can be fixed there */
+    bool fixed;              /* never moves */
+    void *pages;             /* if it is registered memory, whose chunks have no handles */
+    struct heat *heat;       /* the sampler's, one for each chunk; freed with the range */
+    struct watches *watches; /* likewise */
+    struct context *owner;   /* if it is managed memory, which ends with its context */
+    uint64_t backed;         /* the bytes of such chunks */
     struct range *prev, *next;
     size_t chunk_count;
     struct chunk chunks[];
@@ -35,6 +42,7 @@ struct move {
     struct range *range;
     size_t chunk;
     enum tier to;
+    bool forced; /* the driver has made it already */
     bool done;
 };
 
@@ -42,6 +50,13 @@ struct move {
 struct move_costs {
     double link_rate;
     double seconds;
+};
+
+/* What the next touch of a chunk on the host does. */
+enum trap {
+    TRAP_NONE,  /* reads it in place */
+    TRAP_PROBE, /* faults, and then reads it in place */
+    TRAP_DOOR   /* faults, and brings it into HBM */
 };
 
 struct engine {
@@ -52,14 +67,40 @@ struct engine {
     /* No work can reach the range any more. */
     void (*destroy)(struct range *range);
 
+    /* Whether moves are worth planning now. */
+    bool (*may_move)(void);
+
     /* Makes those of the moves that it can. Moves out of HBM make the room for moves in. */
     struct move_costs (*move)(struct device *device, struct move *moves, size_t count);
 
     /* Lets another device reach all of this one's ranges, present and future. */
     CUresult (*share)(struct device *device, CUdevice reader);
+
+    /* Null where nothing can fault. A move clears the trap. */
+    void (*trap)(struct range *range, size_t chunk, enum trap trap);
 };
 
-extern const struct engine *const engine;
+extern const struct engine mapped_engine, managed_engine;
+
+static inline const struct engine *engine_of(const struct device *device)
+{
+    return device->managed ? &managed_engine : &mapped_engine;
+}
+
+/* For the engines. A new range joins its device's list if its backing succeeded, or is freed. */
+struct range *range_new(struct device *device, uint64_t bytes);
+CUresult range_finish(struct range *range, CUresult result, struct range **created);
+void range_delete(struct range *range);
+
+static inline bool range_is_dead(const struct range *range)
+{
+    return range->owner && range->owner->ended;
+}
+
+static inline bool range_may_move(const struct range *range)
+{
+    return !range->fixed && !range_is_dead(range);
+}
 
 static inline uint64_t chunk_offset(const struct range *range, size_t chunk)
 {

@@ -2,11 +2,10 @@
 #include "base/message.h"
 #include "base/tables.h"
 #include "engine/engine.h"
+#include "engine/gate.h"
 #include "engine/remap.h"
 #include "tiers/hbm.h"
 #include "tiers/registered.h"
-
-#include <stdlib.h>
 
 static void release_chunks(struct range *range, size_t count)
 {
@@ -32,7 +31,7 @@ static CUresult back_chunk(struct range *range, size_t index, enum tier tier)
         tier_release(device, tier, bytes, handle);
         return result;
     }
-    range->chunks[index] = (struct chunk){handle, tier};
+    range->chunks[index] = (struct chunk){.handle = handle, .tier = tier};
     range->placed[tier] += bytes;
     return CUDA_SUCCESS;
 }
@@ -83,21 +82,13 @@ static CUresult mapped_create(struct device *device, uint64_t bytes, enum spill 
     uint64_t hbm_bytes = hbm_share(device, bytes, spill);
     if (bytes - hbm_bytes > (spill ? tiers[TIER_HOST]->room(device) : 0))
         return CUDA_ERROR_OUT_OF_MEMORY;
-    size_t count = howmany(bytes, device->chunk_bytes);
-    struct range *range = calloc(1, sizeof *range + count * sizeof(struct chunk));
+    struct range *range = range_new(device, bytes);
     if (!range)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    *range = (struct range){.device = device, .bytes = bytes, .chunk_count = count};
     CUresult result = back_with_handles(range, hbm_bytes, spill);
     if (result == CUDA_ERROR_NOT_SUPPORTED && spill)
         result = back_with_pages(range);
-    if (result) {
-        free(range);
-        return result;
-    }
-    DL_APPEND(device->ranges, range);
-    *created = range;
-    return CUDA_SUCCESS;
+    return range_finish(range, result, created);
 }
 
 static void mapped_destroy(struct range *range)
@@ -106,9 +97,7 @@ static void mapped_destroy(struct range *range)
         registered_release(range->device, range->bytes, range->pages);
     else
         release_chunks(range, range->chunk_count);
-    DL_DELETE(range->device->ranges, range);
-    free(range->heat);
-    free(range);
+    range_delete(range);
 }
 
 static CUresult mapped_share(struct device *device, CUdevice reader)
@@ -128,5 +117,10 @@ static CUresult mapped_share(struct device *device, CUdevice reader)
     return CUDA_SUCCESS;
 }
 
-static const struct engine mapped = {mapped_create, mapped_destroy, remap_chunks, mapped_share};
-const struct engine *const engine = &mapped;
+const struct engine mapped_engine = {
+    .create = mapped_create,
+    .destroy = mapped_destroy,
+    .may_move = gate_may_close,
+    .move = remap_chunks,
+    .share = mapped_share,
+};

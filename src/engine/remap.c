@@ -145,7 +145,7 @@ static void commit(struct batch *batch, const struct flight *flight)
         batch->hbm_room = hbm_tier.room(batch->device);
     range->placed[chunk->tier] -= flight->bytes;
     range->placed[move->to] += flight->bytes;
-    *chunk = (struct chunk){flight->handle, move->to};
+    *chunk = (struct chunk){.handle = flight->handle, .tier = move->to};
     move->done = true;
 
     double seconds;

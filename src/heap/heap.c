@@ -52,7 +52,8 @@ static CUresult place_pooled(struct allocation *allocation, enum spill spill)
     if (is_small(allocation))
         return slab_take(allocation, spill);
     CUresult result =
-        engine->create(allocation->device, rounded_bytes(allocation), spill, &allocation->range);
+        engine_of(allocation->device)
+            ->create(allocation->device, rounded_bytes(allocation), spill, &allocation->range);
     if (!result)
         allocation->address = allocation->range->base;
     return result;
@@ -114,7 +115,7 @@ CUresult heap_memory_info(struct context *context, uint64_t *free_bytes, uint64_
         return CUDA_ERROR_OUT_OF_MEMORY;
     uint64_t on_card;
     device_enter(device, context);
-    CUresult result = driver_free_bytes(&on_card);
+    CUresult result = hbm_free_bytes(device, &on_card);
     if (!result) {
         *free_bytes = less_or_zero(MIN(on_card, hbm_allowance(device)), device_spilled(device));
         *total = device->capacity;

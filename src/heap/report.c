@@ -2,7 +2,6 @@
 
 #include "base/message.h"
 #include "telemetry/counters.h"
-#include "telemetry/log.h"
 #include "tiers/budget.h"
 #include "tiers/tier.h"
 
@@ -17,7 +16,7 @@ static uint64_t bytes_in(const struct allocation *allocation, enum tier tier)
 }
 
 static void write_line(const char *event, const struct allocation *allocation, const char *reason,
-                       size_t tier_count)
+                       size_t tier_count, const struct log_evidence *evidence)
 {
     if (!log_is_open())
         return;
@@ -32,14 +31,20 @@ static void write_line(const char *event, const struct allocation *allocation, c
                               .reason = reason,
                               .placement = placement,
                               .tiers = tier_count,
+                              .evidence = evidence,
                           });
 }
 
-static void note_peak(void)
+static void note_spill(const struct device *device)
 {
+    if (!device_spilled(device))
+        return;
+    MESSAGE_ONCE("GPU %d is full (%s): spilling to host memory, which is slower%s", device->ordinal,
+                 size_format(device->capacity).text,
+                 log_is_open() ? "" : "; VRAMPOOL_LOG=FILE records where everything goes");
     uint64_t spilled = 0;
-    DEVICE_FOREACH (device)
-        spilled += device_spilled(device);
+    DEVICE_FOREACH (each)
+        spilled += device_spilled(each);
     counter_raise(COUNTER_peak_spilled_bytes, spilled);
 }
 
@@ -57,14 +62,11 @@ void report_allocated(const struct allocation *allocation)
     const struct device *device = allocation->device;
     bool spilled = bytes_in(allocation, TIER_HBM) < allocation->bytes;
     counter_add(COUNTER_allocations, 1);
-    write_line("alloc", allocation, reason_for(allocation, spilled), TIER_COUNT);
+    write_line("alloc", allocation, reason_for(allocation, spilled), TIER_COUNT, NULL);
     if (!spilled)
         return;
     counter_add(COUNTER_spills, 1);
-    note_peak();
-    MESSAGE_ONCE("GPU %d is full (%s): spilling to host memory, which is slower%s", device->ordinal,
-                 size_format(device->capacity).text,
-                 log_is_open() ? "" : "; VRAMPOOL_LOG=FILE records where everything goes");
+    note_spill(device);
 }
 
 void report_failed(struct device *device, uint64_t bytes)
@@ -84,19 +86,20 @@ void report_failed(struct device *device, uint64_t bytes)
         size_format(tiers[TIER_HOST]->room(device)).text, budget_source());
 }
 
-void report_moved(const struct range *range, const char *reason)
+void report_moved(const struct range *range, const char *reason,
+                  const struct log_evidence *evidence)
 {
-    note_peak();
+    note_spill(range->device);
     if (!log_is_open())
         return;
     index_hold();
     for (const struct allocation *each = index_from(range->base);
          each && each->address < range->base + range->bytes; each = index_from(each->address + 1))
-        write_line("move", each, reason, TIER_COUNT);
+        write_line("move", each, reason, TIER_COUNT, evidence);
     index_release();
 }
 
 void report_freed(const struct allocation *allocation, const char *reason)
 {
-    write_line("free", allocation, reason, 0);
+    write_line("free", allocation, reason, 0, NULL);
 }

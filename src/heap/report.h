@@ -4,10 +4,12 @@
 #define VRAMPOOL_HEAP_REPORT_H
 
 #include "heap/index.h"
+#include "telemetry/log.h"
 
 void report_allocated(const struct allocation *allocation);
 void report_failed(struct device *device, uint64_t bytes);
-void report_moved(const struct range *range, const char *reason);
+void report_moved(const struct range *range, const char *reason,
+                  const struct log_evidence *evidence);
 void report_freed(const struct allocation *allocation, const char *reason);
 
 #endif

@@ -43,7 +43,7 @@ static void release_through(struct device *device, uint64_t ticket)
         if (allocation->slab)
             slab_return(allocation);
         else
-            engine->destroy(allocation->range);
+            engine_of(device)->destroy(allocation->range);
         queue->served = allocation->ticket;
         free(allocation);
     }

@@ -46,7 +46,8 @@ static CUresult open_slab(struct device *device, struct size_class *class, enum 
     struct slab *slab = calloc(1, sizeof *slab + howmany(slots, 64) * sizeof(uint64_t));
     if (!slab)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    CUresult result = engine->create(device, device->card.granularity, spill, &slab->range);
+    CUresult result =
+        engine_of(device)->create(device, device->card.granularity, spill, &slab->range);
     if (result) {
         free(slab);
         return result;
@@ -57,15 +58,25 @@ static CUresult open_slab(struct device *device, struct size_class *class, enum 
     return CUDA_SUCCESS;
 }
 
+/* Managed memory ends with the context that made it, so contexts cannot share a slab of it. */
+static struct slab *open_to(const struct size_class *class, const struct context *context)
+{
+    struct slab *slab = class->open;
+    while (slab && slab->range->owner && slab->range->owner != context)
+        slab = slab->next;
+    return slab;
+}
+
 CUresult slab_take(struct allocation *allocation, enum spill spill)
 {
     struct size_class *class = class_for(allocation->device, slot_bytes_for(allocation->bytes));
     if (!class)
         return CUDA_ERROR_OUT_OF_MEMORY;
-    CUresult result = class->open ? CUDA_SUCCESS : open_slab(allocation->device, class, spill);
+    struct slab *slab = open_to(class, allocation->context);
+    CUresult result = slab ? CUDA_SUCCESS : open_slab(allocation->device, class, spill);
     if (result)
         return result;
-    struct slab *slab = class->open;
+    slab = slab ? slab : class->open;
     size_t word = 0;
     while (slab->taken[word] == UINT64_MAX)
         word++;
@@ -89,6 +100,6 @@ void slab_return(const struct allocation *allocation)
     if (slab->free_count < slab->slots)
         return;
     DL_DELETE(slab->class->open, slab);
-    engine->destroy(slab->range);
+    engine_of(allocation->device)->destroy(slab->range);
     free(slab);
 }

@@ -40,6 +40,8 @@ static CUresult allocate(struct device *device, struct context *context, uint64_
         result = allocate_when_short(device, context, bytes, address);
     if (!result)
         refusal_settle(device);
+    if (!result && device->managed)
+        sampler_follow_faults();
     return result;
 }
 

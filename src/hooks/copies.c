@@ -39,7 +39,8 @@ static bool has_host_chunks(CUdeviceptr address)
 {
     index_hold();
     const struct allocation *allocation = index_find_pooled(address);
-    bool has = allocation && !allocation->range->pages && allocation->range->placed[TIER_HOST];
+    bool has = allocation && !allocation->device->managed && !allocation->range->pages &&
+               allocation->range->placed[TIER_HOST];
     index_release();
     return has;
 }

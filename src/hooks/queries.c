@@ -1,5 +1,6 @@
 /* Questions about memory. A pooled pointer answers as memory from cuMemAlloc would. The driver's
- * own answers describe one chunk, and would call a spilled one host memory. */
+ * own answers describe one chunk, and would call a spilled one host memory, or all of it managed.
+ */
 #include "base/deadline.h"
 #include "heap/heap.h"
 #include "heap/retire.h"
@@ -62,7 +63,10 @@ static void correct(const struct allocation *found, CUpointer_attribute attribut
         *(int *)data = found->device->ordinal;
         break;
     case CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE:
-        *(unsigned *)data = found->device->card.rdma;
+        *(unsigned *)data = found->device->card.rdma && !found->device->managed;
+        break;
+    case CU_POINTER_ATTRIBUTE_IS_MANAGED:
+        *(unsigned *)data = 0;
         break;
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:
@@ -140,6 +144,45 @@ CUresult hook_set_attribute(const struct call *call)
     }
     heap_set_sync_memops(found.address, *value);
     return CUDA_SUCCESS;
+}
+
+/* Calls for managed memory alone. On ours they would succeed, and undo its placement. */
+static CUresult refuse_if_managed(const struct call *call, CUdeviceptr address)
+{
+    struct allocation found;
+    return index_copy_pooled(address, &found) && found.device->managed ? CUDA_ERROR_INVALID_VALUE
+                                                                       : call_through_gate(call);
+}
+
+CUresult hook_advise(const struct call *call)
+{
+    return refuse_if_managed(call, ARG(call, 0, CUdeviceptr));
+}
+
+CUresult hook_advise_batch(const struct call *call)
+{
+    const CUdeviceptr *addresses = ARG(call, 0, const CUdeviceptr *);
+    struct allocation found;
+    for (size_t i = 0; addresses && i < ARG(call, 2, size_t); i++) {
+        if (index_copy_pooled(addresses[i], &found))
+            return refuse_if_managed(call, addresses[i]);
+    }
+    return call_through_gate(call);
+}
+
+CUresult hook_attach(const struct call *call)
+{
+    return refuse_if_managed(call, ARG(call, 1, CUdeviceptr));
+}
+
+CUresult hook_range_attribute(const struct call *call)
+{
+    return refuse_if_managed(call, ARG(call, 3, CUdeviceptr));
+}
+
+CUresult hook_range_attributes(const struct call *call)
+{
+    return refuse_if_managed(call, ARG(call, 4, CUdeviceptr));
 }
 
 /* Calls that fail on memory from cuMemAlloc, whose address is their second argument. */

@@ -3,6 +3,7 @@
 #include "base/message.h"
 #include "base/options.h"
 #include "hooks/imports.h"
+#include "sampler/faults.h"
 #include "sampler/sampler.h"
 #include "telemetry/counters.h"
 #include "telemetry/log.h"
@@ -35,6 +36,7 @@ __attribute__((destructor)) static void finish_log(void)
         return;
     counter_add(COUNTER_launches, gate_total(TALLY_KERNELS));
     counter_add(COUNTER_graph_launches, gate_total(TALLY_GRAPHS));
+    faults_finish();
     log_finish();
 }
 

@@ -10,6 +10,12 @@ CUresult sharing_fix(CUdeviceptr address, const char *why)
     struct allocation found;
     if (!index_copy_pooled(address, &found))
         return CUDA_SUCCESS;
+    if (found.device->managed) {
+        MESSAGE_ONCE("%s cannot use managed memory, whose pages the driver may move at any time: "
+                     "run this process with VRAMPOOL_ENGINE=mapped",
+                     why);
+        return CUDA_ERROR_NOT_SUPPORTED;
+    }
     for (uint64_t before = UINT64_MAX, outside;
          (outside = heap_fix(address, true)) && outside < before;) {
         before = outside;
@@ -34,7 +40,7 @@ CUresult hook_enable_peer(const struct call *call)
     if (!device)
         return CUDA_ERROR_OUT_OF_MEMORY;
     device_enter(device, NULL);
-    CUresult shared = engine->share(device, reader->ordinal);
+    CUresult shared = engine_of(device)->share(device, reader->ordinal);
     device_leave(device);
     return shared ? shared : result;
 }

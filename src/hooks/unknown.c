@@ -4,6 +4,7 @@
 #include "base/options.h"
 #include "hooks/detour.h"
 #include "hooks/session.h"
+#include "tiers/device.h"
 
 #include <string.h>
 
@@ -13,7 +14,9 @@ static char *_Atomic names[TRAMPOLINE_COUNT];
 void unknown_report(const char *name)
 {
     const struct options *options = options_get();
-    if (options && options->engine != ENGINE_OFF)
+    const struct device *first = session_is_on() ? device_next(NULL) : NULL;
+    /* Managed memory moves safely under any work. */
+    if (options && options->engine != ENGINE_OFF && !(first && first->managed))
         MESSAGE_ONCE(
             "the program uses %s, which this version does not know: for safety, data stays "
             "where it is first placed",

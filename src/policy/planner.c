@@ -28,6 +28,8 @@ static int by_turn(const void *left, const void *right)
     const struct candidate *a = left, *b = right;
     if (a->resident != b->resident)
         return b->resident - a->resident;
+    if (a->kept != b->kept)
+        return a->kept - b->kept;
     int order = (a->heat > b->heat) - (a->heat < b->heat);
     if (!order)
         order = (a->order > b->order) - (a->order < b->order);
@@ -43,6 +45,8 @@ static void decide(struct plan *plan, struct candidate *candidate, enum verdict 
 static bool pays_to_swap(const struct snapshot *snapshot, const struct candidate *in,
                          double heat_out)
 {
+    if (in->proven)
+        return in->heat > heat_out;
     double cost = 2 * planner_move_cost(&snapshot->rates, in->bytes);
     return in->heat > (MARGIN + snapshot->doubt) * heat_out + cost + SLACK_PASSES;
 }
@@ -52,7 +56,8 @@ static bool displace(struct plan *plan, const struct candidate *in)
     struct candidate *last = plan->victim;
     uint64_t room = plan->room;
     for (; room < in->bytes; last++) {
-        if (last == plan->victims_end || !pays_to_swap(plan->snapshot, in, last->heat))
+        if (last == plan->victims_end || last->kept ||
+            !pays_to_swap(plan->snapshot, in, last->heat))
             return false;
         room += last->bytes;
     }
@@ -77,12 +82,18 @@ static void shed(struct plan *plan)
     }
 }
 
+static bool is_hot(const struct snapshot *snapshot, const struct candidate *in)
+{
+    return in->proven || (in->heat > planner_move_cost(&snapshot->rates, in->bytes) &&
+                          in->heat >= snapshot->least_heat);
+}
+
 static void promote(struct plan *plan, struct candidate *first, const struct candidate *end)
 {
     const struct snapshot *snapshot = plan->snapshot;
     uint64_t moved = 0;
     for (struct candidate *in = first; in < end && moved < snapshot->most_bytes; in++) {
-        if (in->heat > planner_move_cost(&snapshot->rates, in->bytes) && displace(plan, in))
+        if (is_hot(snapshot, in) && displace(plan, in))
             decide(plan, in, VERDICT_HOT);
         else if (in->bytes <= plan->room && moved + in->bytes <= snapshot->lasting_room)
             decide(plan, in, VERDICT_ROOM);
@@ -90,6 +101,16 @@ static void promote(struct plan *plan, struct candidate *first, const struct can
             continue;
         plan->room -= in->bytes;
         moved += in->bytes;
+    }
+}
+
+/* Only what is thought to be cold. */
+static void clear(struct plan *plan)
+{
+    for (uint64_t gone = 0; gone < plan->snapshot->clearing && plan->victim < plan->victims_end &&
+                            plan->victim->heat == 0 && !plan->victim->kept;) {
+        gone += plan->victim->bytes;
+        decide(plan, plan->victim++, VERDICT_COLD);
     }
 }
 
@@ -107,7 +128,7 @@ static bool anything_may_move(const struct snapshot *snapshot, const struct cand
         if (!in->resident && (in->bytes <= snapshot->room || pays_to_swap(snapshot, in, coldest)))
             return true;
     }
-    return snapshot->deficit;
+    return snapshot->deficit || snapshot->clearing;
 }
 
 size_t planner_decide(const struct snapshot *snapshot, struct candidate *candidates, size_t count)
@@ -116,6 +137,7 @@ size_t planner_decide(const struct snapshot *snapshot, struct candidate *candida
     for (size_t i = 0; i < count; i++) {
         candidates[i].verdict = VERDICT_STAY;
         candidates[i].order = (uint32_t)i;
+        candidates[i].kept = candidates[i].resident && candidates[i].idle < snapshot->least_idle;
         residents += candidates[i].resident;
     }
     if (!anything_may_move(snapshot, candidates, count))
@@ -126,5 +148,15 @@ size_t planner_decide(const struct snapshot *snapshot, struct candidate *candida
         shed(&plan);
     else
         promote(&plan, candidates + residents, candidates + count);
+    clear(&plan);
     return plan.moves;
+}
+
+uint64_t planner_hot_bytes(const struct snapshot *snapshot, const struct candidate *candidates,
+                           size_t count)
+{
+    uint64_t bytes = 0;
+    for (size_t i = 0; i < count; i++)
+        bytes += pays_to_swap(snapshot, &candidates[i], 0) ? candidates[i].bytes : 0;
+    return bytes;
 }

@@ -14,7 +14,11 @@ enum verdict {
     VERDICT_HEADROOM, /* out, to leave room for the driver */
     VERDICT_COLD,     /* out, for something hotter */
     VERDICT_HOT,      /* in, because it pays */
-    VERDICT_ROOM      /* in, because HBM lies unused */
+    VERDICT_ROOM,     /* in, because HBM lies unused */
+
+    /* Not the planner's: the driver has moved it. */
+    VERDICT_FAULT,  /* in */
+    VERDICT_EVICTED /* out */
 };
 
 struct candidate {
@@ -23,9 +27,12 @@ struct candidate {
     float heat;
     uint64_t bytes;
     bool resident;
+    bool proven; /* faults have shown that it should come in, for anything colder */
+    float idle;  /* seconds since it was last known to be used */
 
     /* The planner's. */
     uint8_t verdict;
+    bool kept;
     uint32_t order;
 };
 
@@ -41,6 +48,9 @@ struct snapshot {
     uint64_t lasting_room; /* as much of it as has stayed free for a while */
     uint64_t deficit;      /* what must leave in any case */
     uint64_t most_bytes;   /* to move in with one plan */
+    uint64_t clearing;     /* to move out ahead of need */
+    double least_heat;     /* of a chunk that displaces another */
+    double least_idle;     /* of one that is displaced */
 };
 
 /* What moving a chunk costs, in the passes over it that HBM must serve to win the time back. */
@@ -49,5 +59,9 @@ double planner_move_cost(const struct rates *rates, uint64_t bytes);
 /* Takes the candidates in order of allocation, gives each its verdict, and returns how many move.
  * Reorders them: those that move out are coldest first, and those that move in hottest first. */
 size_t planner_decide(const struct snapshot *snapshot, struct candidate *candidates, size_t count);
+
+/* The bytes that are used enough to be worth a place in HBM. */
+uint64_t planner_hot_bytes(const struct snapshot *snapshot, const struct candidate *candidates,
+                           size_t count);
 
 #endif

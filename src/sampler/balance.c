@@ -1,8 +1,10 @@
 #include "sampler/balance.h"
 
 #include "base/deadline.h"
-#include "engine/gate.h"
+#include "base/message.h"
+#include "base/options.h"
 #include "heap/report.h"
+#include "sampler/faults.h"
 #include "sampler/model.h"
 #include "sampler/uses.h"
 #include "telemetry/counters.h"
@@ -22,17 +24,26 @@
 /* Room that comes and goes faster than this is the program's scratch, and not ours to fill. */
 #define ROOM_WINDOW (125 * MILLISECOND)
 
+/* Of VRAMPOOL_MOVE_RATE's bytes, this many seconds' worth can be saved up. */
+#define SAVED_SECONDS 0.25
+
+/* A job is said to have too much hot data once it has had for this long. */
+#define CROWDED_TIME (300 * MILLISECOND)
+
+#define MOST_PASSES 1e9
+
 static struct schedule {
+    double allowance; /* bytes that may be moved */
+    uint64_t allowed_at;
+    uint64_t crowded_since;
     uint64_t next_round;
     uint64_t window_end;
     uint64_t least_room[2]; /* in the last window, and in this one */
 } schedules[MAX_DEVICES];
 
 static const char *const reasons[] = {
-    [VERDICT_HEADROOM] = "headroom",
-    [VERDICT_COLD] = "cold",
-    [VERDICT_HOT] = "hot",
-    [VERDICT_ROOM] = "room",
+    [VERDICT_HEADROOM] = "headroom", [VERDICT_COLD] = "cold",   [VERDICT_HOT] = "hot",
+    [VERDICT_ROOM] = "room",         [VERDICT_FAULT] = "fault", [VERDICT_EVICTED] = "evicted",
 };
 
 static uint64_t lasting_room(struct device *device, uint64_t room, uint64_t now)
@@ -51,6 +62,19 @@ static uint64_t lasting_room(struct device *device, uint64_t room, uint64_t now)
     return lasting;
 }
 
+/* Each byte that comes in may push another out. */
+static uint64_t most_bytes(const struct device *device, uint64_t now)
+{
+    struct schedule *schedule = &schedules[device->ordinal];
+    double rate = (double)options_get()->move_rate;
+    if (rate == 0)
+        return device->capacity / 4;
+    double seconds = schedule->allowed_at ? (double)(now - schedule->allowed_at) / SECOND : 0;
+    schedule->allowance = MIN(schedule->allowance + seconds * rate, SAVED_SECONDS * rate);
+    schedule->allowed_at = now;
+    return (uint64_t)MIN(MAX(schedule->allowance, 0) / 2, (double)device->capacity / 4);
+}
+
 static struct snapshot take_snapshot(struct device *device, uint64_t now)
 {
     uint64_t room = hbm_tier.room(device), lasting = lasting_room(device, room, now);
@@ -63,7 +87,9 @@ static struct snapshot take_snapshot(struct device *device, uint64_t now)
         .room = room,
         .lasting_room = lasting,
         .deficit = room ? 0 : hbm_deficit(device),
-        .most_bytes = device->capacity / 4,
+        .most_bytes = most_bytes(device, now),
+        .least_heat = options_get()->promote_after,
+        .least_idle = options_get()->demote_after / 1e3,
     };
 }
 
@@ -87,6 +113,12 @@ static struct candidate *room_for(size_t count)
     return candidates;
 }
 
+static float idle_seconds(const struct range *range, size_t chunk, uint64_t now)
+{
+    uint64_t used_at = range->heat ? range->heat[chunk].used_at : 0;
+    return used_at ? (float)less_or_zero(now, used_at) / SECOND : FLT_MAX;
+}
+
 static struct candidate *list_candidates(struct device *device, size_t *count)
 {
     struct range *range;
@@ -95,16 +127,20 @@ static struct candidate *list_candidates(struct device *device, size_t *count)
         most += range->chunk_count;
     struct candidate *candidates = room_for(most);
     uint32_t epoch = model_of(device)->pace.epoch;
+    uint64_t now = wall_now();
     *count = 0;
     DL_FOREACH (device->ranges, range) {
-        for (size_t i = 0; candidates && !range->fixed && i < range->chunk_count; i++) {
-            candidates[(*count)++] = (struct candidate){
+        for (size_t i = 0; candidates && range_may_move(range) && i < range->chunk_count; i++) {
+            struct candidate *candidate = &candidates[(*count)++];
+            *candidate = (struct candidate){
                 .owner = range,
                 .index = i,
                 .heat = heat_of(range, i, epoch),
                 .bytes = chunk_size(range, i),
                 .resident = range->chunks[i].tier == TIER_HBM,
+                .idle = idle_seconds(range, i, now),
             };
+            faults_describe(candidate);
         }
     }
     return candidates;
@@ -116,7 +152,11 @@ static void account(struct device *device, const struct candidate *moved)
     struct heat *heat = model_heat(moved->owner);
     counter_add(COUNTER_moves, 1);
     counter_add(moved->resident ? COUNTER_moved_out_bytes : COUNTER_moved_in_bytes, moved->bytes);
+    if (options_get()->move_rate)
+        schedules[device->ordinal].allowance -= (double)moved->bytes;
     if (heat && moved->verdict == VERDICT_HOT)
+        heat[moved->index].used_at = wall_now();
+    if (heat && moved->verdict == VERDICT_HOT && !moved->proven)
         heat_promoted(&heat[moved->index]);
     else if (heat && moved->resident)
         heat_demoted(&heat[moved->index], &model->pace,
@@ -136,9 +176,14 @@ static int by_range(const void *left, const void *right)
 static void report(struct candidate *moved, size_t count)
 {
     qsort(moved, count, sizeof *moved, by_range);
-    for (size_t i = 0; i < count; i++) {
-        if (!i || moved[i].owner != moved[i - 1].owner)
-            report_moved(moved[i].owner, reasons[moved[i].verdict]);
+    for (size_t first = 0, i = 0; first < count; first = i) {
+        struct log_evidence evidence = {0};
+        for (; i < count && moved[i].owner == moved[first].owner; i++) {
+            evidence.chunks++;
+            evidence.passes = MAX(evidence.passes, (uint64_t)MIN(moved[i].heat + 0.5, MOST_PASSES));
+            evidence.faults += faults_moved(&moved[i]);
+        }
+        report_moved(moved[first].owner, reasons[moved[first].verdict], &evidence);
     }
 }
 
@@ -153,11 +198,11 @@ static size_t carry_out(struct device *device, struct candidate *candidates, siz
         const struct candidate *each = &candidates[i];
         if (each->verdict == VERDICT_STAY)
             continue;
-        moves[at] =
-            (struct move){each->owner, each->index, each->resident ? TIER_HOST : TIER_HBM, false};
+        moves[at] = (struct move){each->owner, each->index, each->resident ? TIER_HOST : TIER_HBM,
+                                  .forced = each->verdict >= VERDICT_FAULT};
         candidates[at++] = *each;
     }
-    struct move_costs costs = engine->move(device, moves, planned);
+    struct move_costs costs = engine_of(device)->move(device, moves, planned);
     size_t done = 0;
     uint64_t bytes = 0;
     for (size_t i = 0; i < planned; i++) {
@@ -174,6 +219,39 @@ static size_t carry_out(struct device *device, struct candidate *candidates, siz
     return done;
 }
 
+void balance_follow_driver(struct device *device)
+{
+    if (!faults_have_news(device) || !device->context)
+        return;
+    size_t count, moved = 0;
+    bool evicted = false;
+    struct candidate *candidates = list_candidates(device, &count);
+    for (struct candidate *each = candidates; each < candidates + count; each++) {
+        each->verdict = faults_news(each->owner, each->index);
+        each->resident = each->verdict == VERDICT_EVICTED;
+        evicted |= each->resident;
+        moved += each->verdict != VERDICT_STAY;
+    }
+    if (moved)
+        carry_out(device, candidates, count, moved);
+    if (evicted) {
+        device->has_spilled = true;
+        hbm_found_full(device);
+    }
+}
+
+/* Paging would thrash here, so those who chose the engine that pages are told why it does not. */
+static void note_crowding(const struct device *device, bool crowded, uint64_t now)
+{
+    struct schedule *schedule = &schedules[device->ordinal];
+    if (!crowded || !schedule->crowded_since)
+        schedule->crowded_since = crowded ? now : 0;
+    else if (now - schedule->crowded_since >= CROWDED_TIME)
+        MESSAGE_ONCE("the data in use is larger than GPU %d (%s): a fixed part stays on the card, "
+                     "and the rest is read over the link",
+                     device->ordinal, size_format(device->capacity).text);
+}
+
 bool balance_device(struct device *device, bool urgent)
 {
     struct schedule *schedule = &schedules[device->ordinal];
@@ -181,13 +259,19 @@ bool balance_device(struct device *device, bool urgent)
     if ((began < schedule->next_round && !urgent) || !device->context)
         return false;
     struct snapshot snapshot = take_snapshot(device, began);
-    if (!gate_may_close())
+    if (!engine_of(device)->may_move())
         return false;
+    faults_advise(device, &snapshot);
     uint64_t worked = thread_time();
     size_t count;
     struct candidate *candidates = list_candidates(device, &count);
     size_t planned = planner_decide(&snapshot, candidates, count);
     uint64_t rest = REST_PER_WORK * (thread_time() - worked);
+    if (device->managed)
+        note_crowding(device,
+                      faults_show_loop(device) ||
+                          planner_hot_bytes(&snapshot, candidates, count) > device->capacity,
+                      began);
     size_t done = planned ? carry_out(device, candidates, count, planned) : 0;
     if (!done)
         rest = MAX(rest, planned ? RETRY_INTERVAL : LEAST_INTERVAL);

@@ -9,4 +9,7 @@
  * for what a round costs. */
 bool balance_device(struct device *device, bool urgent);
 
+/* Brings our record and our advice into line with the moves that the driver has made by itself. */
+void balance_follow_driver(struct device *device);
+
 #endif

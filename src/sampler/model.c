@@ -1,5 +1,7 @@
 #include "sampler/model.h"
 
+#include "base/deadline.h"
+
 #include <stdlib.h>
 
 /* Until the first move measures them: PCIe 5. */
@@ -68,9 +70,11 @@ void model_credit(struct range *range, CUdeviceptr address, uint64_t bytes, doub
 {
     struct model *model = model_of(range->device);
     struct heat *heat = model_heat(range);
+    uint64_t now = wall_now();
     for (struct piece piece = before_first(range, address, bytes); heat && next_piece(&piece);) {
         double share = (double)piece.bytes / (double)chunk_size(range, piece.chunk);
         heat_add(&heat[piece.chunk], model->pace.epoch, passes * share);
+        heat[piece.chunk].used_at = now;
     }
     model->unclocked_seconds += passes * model_read_seconds(range, address, bytes, &(bool){false});
 }

@@ -6,6 +6,7 @@
 #include "engine/gate.h"
 #include "heap/retire.h"
 #include "sampler/balance.h"
+#include "sampler/faults.h"
 #include "sampler/listen.h"
 #include "sampler/signals.h"
 #include "tiers/host.h"
@@ -13,6 +14,11 @@
 #include <signal.h>
 
 #define TICK (10 * MILLISECOND)
+
+/* While faults are steering placement, and while only an eviction could bring news. */
+#define BRISK_TICK (2 * MILLISECOND)
+#define BRISK_REST_PER_WORK 4
+#define IDLE_TICK (250 * MILLISECOND)
 
 /* Listening takes at most this small a part of a core. Beyond it the rings fill, and drop the rest.
  */
@@ -25,6 +31,7 @@ static pthread_cond_t changed;
 static bool started, stopping, working;
 static bool noticed; /* since the round began */
 static uint64_t hurries_asked, hurries_served;
+static uint64_t brisk_tick; /* 0 unless faults are steering */
 
 static bool may_move(const struct device *device)
 {
@@ -35,14 +42,20 @@ static bool may_move(const struct device *device)
 static bool tend(struct device *device, bool urgent)
 {
     retire_collect(device, COLLECT_PATIENCE);
-    if (!device->has_spilled)
+    if (!device->has_spilled && !faults_have_news(device))
         return retire_is_pending(device);
     device_enter(device, NULL);
+    urgent |= faults_review(device);
+    balance_follow_driver(device);
     bool moved = (may_move(device) || urgent) && balance_device(device, urgent);
+    faults_watch(device);
     bool has_spares = host_trim(device, less_or_zero(wall_now(), SPARE_LIFE));
     device_leave(device);
-    if (moved)
+    /* Faults move something in every round, and no launch would ever be timed. */
+    if (moved && !brisk_tick)
         listen_after_move();
+    if (device->managed && may_move(device) && !signals_are_wanted())
+        sampler_notice(device);
     return may_move(device) || has_spares || retire_is_pending(device);
 }
 
@@ -52,11 +65,15 @@ static bool run_round(bool urgent)
     uint64_t worked = thread_time();
     if (signals_are_wanted() && wall_now() >= next_listen) {
         listen_gather();
-        next_listen = wall_now() + REST_PER_WORK * (thread_time() - worked);
+        next_listen =
+            wall_now() + MAX(brisk_tick ? TICK : 0, REST_PER_WORK * (thread_time() - worked));
     }
+    brisk_tick = faults_gather() ? BRISK_TICK : 0;
     bool again = false;
     DEVICE_FOREACH (device)
         again |= tend(device, urgent);
+    if (brisk_tick)
+        brisk_tick = MAX(BRISK_TICK, BRISK_REST_PER_WORK * (thread_time() - worked));
     return again;
 }
 
@@ -72,9 +89,13 @@ static bool stop_listening(void)
 
 static void pause_between_rounds(bool again)
 {
-    struct timespec until = wall_timespec(wall_now() + TICK);
+    uint64_t began = wall_now();
     while (!stopping && hurries_asked == hurries_served) {
-        if (!again && !noticed)
+        bool idle = !again && !noticed;
+        struct timespec until = wall_timespec(began + (idle         ? IDLE_TICK
+                                                       : brisk_tick ? brisk_tick
+                                                                    : TICK));
+        if (idle && !faults_are_heard())
             pthread_cond_wait(&changed, &lock);
         else if (pthread_cond_timedwait(&changed, &lock, &until))
             return;
@@ -128,19 +149,35 @@ static bool start_thread(void)
     return true;
 }
 
-void sampler_notice(struct device *device)
+static void wake(const struct device *device)
 {
-    if (!device->has_spilled && !retire_is_pending(device))
-        return;
     pthread_mutex_lock(&lock);
     started = started || (!stopping && start_thread());
-    if (started && may_move(device))
+    if (started && device && may_move(device))
         atomic_store(&signals_wanted, true);
     if (started && !noticed) {
         noticed = true;
         pthread_cond_broadcast(&changed);
     }
     pthread_mutex_unlock(&lock);
+}
+
+void sampler_notice(struct device *device)
+{
+    if (device->has_spilled || retire_is_pending(device))
+        wake(device);
+}
+
+static void follow_once(void)
+{
+    if (faults_start())
+        wake(NULL);
+}
+
+void sampler_follow_faults(void)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    pthread_once(&once, follow_once);
 }
 
 void sampler_await_round(void)

@@ -11,6 +11,10 @@ void sampler_notice(struct device *device);
 /* Has a round of moves made now, and waits for it. The caller holds no lock of ours. */
 void sampler_await_round(void);
 
+/* After an allocation of managed memory, which the driver may evict at any time. From then on the
+ * thread never sleeps for long. */
+void sampler_follow_faults(void);
+
 /* At exit, before the driver shuts down. Waits for the round in progress. */
 void sampler_stop(void);
 

@@ -16,7 +16,13 @@
     X(gate_closings)      /* times that submissions were held for a move */                        \
     X(gate_timeouts)      /* closings given up at their deadline */                                \
     X(gate_closed_ns)     /* wall time for which submissions were held */                          \
-    X(launches)           /* kernel launches seen, captured ones included */                       \
+    X(probes)             /* mappings taken away to see whether a chunk is in use */               \
+    X(fault_events)       /* read from the driver's queue */                                       \
+    X(dropped_events)     /* that found it full */                                                 \
+    X(faults)             /* this and the next two are the driver's own counts */                  \
+    X(migrated_in_bytes)                                                                           \
+    X(migrated_out_bytes)                                                                          \
+    X(launches) /* kernel launches seen, captured ones included */                                 \
     X(graph_launches)
 
 enum counter {

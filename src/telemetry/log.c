@@ -133,6 +133,15 @@ static void write_start(const struct options *options, const struct log_tier *ti
     end_line(&line);
 }
 
+static void add_evidence(struct text *line, const struct log_evidence *evidence)
+{
+    record_open(line, "evidence");
+    record_number(line, "chunks", evidence->chunks);
+    record_number(line, "passes", evidence->passes);
+    record_number(line, "faults", evidence->faults);
+    record_close(line);
+}
+
 static void write_allocation(const char *event, const struct log_allocation *allocation)
 {
     struct text line = begin_line(event);
@@ -146,6 +155,8 @@ static void write_allocation(const char *event, const struct log_allocation *all
         if (allocation->placement[i].bytes)
             record_number(&line, allocation->placement[i].name, allocation->placement[i].bytes);
     record_close(&line);
+    if (allocation->evidence)
+        add_evidence(&line, allocation->evidence);
     end_line(&line);
 }
 

@@ -13,6 +13,13 @@ struct log_tier {
     uint64_t bytes;
 };
 
+/* What a move went by. */
+struct log_evidence {
+    uint64_t chunks;
+    uint64_t passes; /* the heat of the hottest among them */
+    uint64_t faults; /* on them all, since each last moved */
+};
+
 struct log_allocation {
     uint64_t id;
     uint64_t address;
@@ -21,6 +28,7 @@ struct log_allocation {
     const char *reason;
     const struct log_tier *placement; /* afterwards; tiers with no bytes are left out of the line */
     size_t tiers;
+    const struct log_evidence *evidence; /* or null */
 };
 
 /* Opens the log that the options name, if any, and writes `start` with each tier's capacity. A log

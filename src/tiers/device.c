@@ -20,6 +20,17 @@ static uint64_t chunk_bytes(uint64_t capacity, uint64_t granularity)
     return bytes;
 }
 
+static bool is_managed(CUdevice ordinal, const struct card *card)
+{
+    if (options_get()->engine != ENGINE_MANAGED || !card->granularity)
+        return false;
+    if (!card->pages)
+        MESSAGE_ONCE("GPU %d has no concurrent managed access (as under WSL2), so it uses the "
+                     "mapped engine",
+                     ordinal);
+    return card->pages;
+}
+
 static struct device *create(CUdevice ordinal)
 {
     struct device *device = calloc(1, sizeof *device);
@@ -35,7 +46,9 @@ static struct device *create(CUdevice ordinal)
     device->ordinal = ordinal;
     device->capped = cap < card->bytes;
     device->capacity = MIN(cap, card->bytes);
-    device->chunk_bytes = chunk_bytes(device->capacity, card->granularity);
+    device->managed = is_managed(ordinal, card);
+    device->chunk_bytes =
+        device->managed ? card->granularity : chunk_bytes(device->capacity, card->granularity);
     device->readers = DEVICE_BIT(ordinal);
     device->hbm =
         (struct memory_source){{CU_MEM_LOCATION_TYPE_DEVICE, ordinal}, card->shareable, card->rdma};

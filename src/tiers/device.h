@@ -20,6 +20,7 @@ enum tier {
 struct device {
     CUdevice ordinal;
     struct card card;
+    bool managed;      /* its engine is the managed one */
     bool capped;       /* by VRAMPOOL_HBM */
     uint64_t capacity; /* the card's size, or that cap */
     uint64_t chunk_bytes;
@@ -33,6 +34,9 @@ struct device {
     device_set readers; /* the devices that its memory is mapped for */
     _Atomic bool has_spilled;
     struct memory_source hbm;
+    _Atomic uint64_t usable;  /* under the managed engine: the HBM thought to be free or ours */
+    _Atomic uint64_t vacated; /* the bytes of chunks that are so marked */
+    bool holds_excess;        /* see hbm_hold_excess */
     struct host_side *host;
     struct range *ranges;
 

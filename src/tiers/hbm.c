@@ -12,19 +12,50 @@ uint64_t hbm_allowance(const struct device *device)
     return device->capped ? less_or_zero(device->capacity, device->held[TIER_HBM]) : UINT64_MAX;
 }
 
-uint64_t hbm_deficit(const struct device *device)
+/* A managed block that leaves keeps its HBM until someone needs it, and nothing says when that
+ * is. So the driver's figure gives only bounds, and between them we trust what we knew before. */
+CUresult hbm_free_bytes(struct device *device, uint64_t *bytes)
 {
+    CUresult result = driver_free_bytes(bytes);
+    if (result || !device->managed)
+        return result;
+    uint64_t held = device->held[TIER_HBM], least = held + *bytes;
+    device->usable =
+        MIN(MAX(device->usable, least), MIN(least + device->vacated, device->card.bytes));
+    *bytes = less_or_zero(device->usable, held);
+    return CUDA_SUCCESS;
+}
+
+void hbm_found_full(struct device *device)
+{
+    device->usable = 0;
+}
+
+void hbm_hold_excess(struct device *device)
+{
+    uint64_t free_bytes;
+    if (!device->capped || device->holds_excess || driver_free_bytes(&free_bytes))
+        return;
+    uint64_t excess = less_or_zero(free_bytes, hbm_allowance(device));
+    memory_handle handle;
+    excess -= excess % device->card.granularity;
+    device->holds_excess = !excess || !memory_create(&device->hbm, excess, &handle);
+}
+
+uint64_t hbm_deficit(struct device *device)
+{
+    uint64_t over = device->capped ? less_or_zero(device->held[TIER_HBM], device->capacity) : 0;
     /* Only once half is gone, so that the driver's small needs do not each cause a move. */
     uint64_t free_bytes;
-    if (driver_free_bytes(&free_bytes) || free_bytes >= headroom(device) / 2)
-        return 0;
-    return headroom(device) - free_bytes;
+    if (hbm_free_bytes(device, &free_bytes) || free_bytes >= headroom(device) / 2)
+        return over;
+    return MAX(over, headroom(device) - free_bytes);
 }
 
 static uint64_t hbm_room(struct device *device)
 {
     uint64_t free_bytes;
-    if (driver_free_bytes(&free_bytes))
+    if (hbm_free_bytes(device, &free_bytes))
         return 0;
     return MIN(less_or_zero(free_bytes, headroom(device)), hbm_allowance(device));
 }

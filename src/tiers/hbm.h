@@ -9,7 +9,16 @@ extern const struct tier_operations hbm_tier;
 /* What VRAMPOOL_HBM still allows. */
 uint64_t hbm_allowance(const struct device *device);
 
-/* How much must leave the card to give the driver its headroom back. */
-uint64_t hbm_deficit(const struct device *device);
+/* How much must leave the card to give the driver its headroom back, or to keep to the cap. */
+uint64_t hbm_deficit(struct device *device);
+
+/* What is free on the card, or could be had without evicting anything. */
+CUresult hbm_free_bytes(struct device *device, uint64_t *bytes);
+
+/* After the driver has evicted managed memory, which shows that nothing more could be had. */
+void hbm_found_full(struct device *device);
+
+/* Takes all that is free beyond VRAMPOOL_HBM, for good. Nothing else holds plain paging to it. */
+void hbm_hold_excess(struct device *device);
 
 #endif

@@ -28,7 +28,7 @@ static void start(const char *path)
 static void allocate(const char *reason, int times)
 {
     static const struct log_tier placement[] = {{"hbm", 0}, {"host", 3 * GIB}};
-    struct log_allocation allocation = {7, 0x7f0000200000, 3 * GIB, 1, reason, placement, 2};
+    struct log_allocation allocation = {7, 0x7f0000200000, 3 * GIB, 1, reason, placement, 2, NULL};
     while (times-- > 0)
         log_allocation("alloc", &allocation);
 }
@@ -90,7 +90,8 @@ Test(log, tells_a_job_from_start_to_summary)
     expect_field(lines, 0, "tiers", "{\"hbm\": 1073741824, \"host\": 4294967296}");
     expect_field(lines, 0, "settings",
                  "{\"engine\": \"mapped\", \"tiers\": \"host\", \"hbm\": \"12.5%\","
-                 " \"policy\": \"auto\", \"refuse\": \"auto\", \"log\": \"log\"}");
+                 " \"policy\": \"auto\", \"promote-after\": null, \"demote-after\": null,"
+                 " \"move-rate\": null, \"refuse\": \"auto\", \"log\": \"log\"}");
     expect_field(lines, 1, "event", "\"alloc\"");
     expect_field(lines, 1, "id", "7");
     expect_field(lines, 1, "address", "139637978824704");
@@ -104,6 +105,15 @@ Test(log, tells_a_job_from_start_to_summary)
     double seconds = json_real_value(field(lines, 1, "t"));
     cr_expect(seconds >= 0.02 && seconds < 19, "t is %f", seconds);
     cr_expect_str_eq(stderr_take(), "");
+}
+
+Test(log, a_move_gives_its_evidence)
+{
+    start("log");
+    struct log_evidence evidence = {.chunks = 3, .passes = 6, .faults = 96};
+    log_allocation("move", &(struct log_allocation){.reason = "hot", .evidence = &evidence});
+    expect_field(parse_lines(file_read("log")), 1, "evidence",
+                 "{\"chunks\": 3, \"passes\": 6, \"faults\": 96}");
 }
 
 Test(log, the_manual_names_every_field)

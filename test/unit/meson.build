@@ -1,3 +1,5 @@
+fuzz_sources = files('../../src/driver/uvm_queue.c', 'fuzz_uvm_queue.c')
+
 # Each is NAME.c here, with the sources that it tests beyond src/base.
 unit_tests = {
   'arguments': files(
@@ -14,7 +16,9 @@ unit_tests = {
   'machine': files('../../src/tiers/machine.c'),
   'options': [],
   'policy': policy_sources,
+  'scout': files('../../src/policy/scout.c'),
   'size': [],
+  'uvm_queue': fuzz_sources,
 }
 
 unit_dependencies = [
@@ -40,6 +44,18 @@ foreach name, sources : unit_tests
   program = executable(name, name + '.c', sources, link_with: unit_support, dependencies: unit_dependencies)
   test(name, program, args: '--tap=-', protocol: 'tap', suite: 'unit', timeout: 120)
 endforeach
+
+# To fuzz for longer: ninja test/unit/fuzz-uvm-queue, and run that. It needs clang's libFuzzer.
+clang = find_program('clang', 'clang-14', required: false, disabler: true)
+custom_target(
+  'fuzz-uvm-queue',
+  input: fuzz_sources,
+  output: 'fuzz-uvm-queue',
+  command: [
+    [clang, '-g', '-O1', '-fsanitize=fuzzer,address,undefined', '-fno-sanitize-recover=all'],
+    ['-I', meson.project_source_root() / 'src', '@INPUT@', '-o', '@OUTPUT@'],
+  ],
+)
 
 test(
   'launcher',

@@ -52,12 +52,39 @@ Test(options, ignore_case_spaces_and_quotes)
     cr_expect_str_eq(options->log, "My Logs/%p.jsonl");
 }
 
+Test(options, limits_on_moves_take_their_usual_units)
+{
+    static const struct {
+        const char *typed;
+        uint32_t milliseconds;
+    } times[] = {{"2", 2000}, {"0.05", 50}, {".5 s", 500}, {"250MS", 250}, {"0", 0}};
+    setenv("VRAMPOOL_ENGINE", "managed", 1);
+    setenv("VRAMPOOL_POLICY", "none", 1);
+    setenv("VRAMPOOL_PROMOTE_AFTER", "8", 1);
+    setenv("VRAMPOOL_MOVE_RATE", "1.5 GB/s", 1);
+    for (size_t i = 0; i < COUNT(times); i++) {
+        struct options options;
+        setenv("VRAMPOOL_DEMOTE_AFTER", times[i].typed, 1);
+        cr_assert(options_read(&options), "%s", stderr_take());
+        cr_expect_eq(options.demote_after, times[i].milliseconds);
+        cr_expect(options.promote_after == 8 && options.move_rate == 1536 * MIB);
+    }
+}
+
 Test(options, bad_values_are_named_with_their_cause)
 {
     static const char *const cases[][3] = {
-        {"VRAMPOOL_ENGINE", "maped", "expected mapped or off; did you mean mapped?"},
-        {"VRAMPOOL_ENGINE", "managed", "this version lacks managed"},
-        {"VRAMPOOL_POLICY", "none", "this version lacks none"},
+        {"VRAMPOOL_ENGINE", "maped", "expected mapped or managed or off; did you mean mapped?"},
+        {"VRAMPOOL_POLICY", "none", "add VRAMPOOL_ENGINE=managed"},
+        {"VRAMPOOL_PROMOTE_AFTER", "0", "from 1 to"},
+        {"VRAMPOOL_PROMOTE_AFTER", "2.5", "whole number"},
+        {"VRAMPOOL_PROMOTE_AFTER", "4294967297", "from 1 to"},
+        {"VRAMPOOL_DEMOTE_AFTER", "-1", "expected a time"},
+        {"VRAMPOOL_DEMOTE_AFTER", "5m", "expected a time"},
+        {"VRAMPOOL_DEMOTE_AFTER", "99999999999999999999", "expected a time"},
+        {"VRAMPOOL_MOVE_RATE", "0", "first-fit"},
+        {"VRAMPOOL_MOVE_RATE", "50%", "bytes a second"},
+        {"VRAMPOOL_MOVE_RATE", "1G/min", "VRAMPOOL_MOVE_RATE"},
         {"VRAMPOOL_POLICY", "first_fit", "did you mean first-fit?"},
         {"VRAMPOOL_REFUSE", "1", "expected auto or never"},
         {"VRAMPOOL_TIERS", "peer:1=20G,host", "this version lacks peer"},

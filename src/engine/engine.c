@@ -1,0 +1,34 @@
+/* What the engines have in common. */
+#include "engine/engine.h"
+
+#include "base/tables.h"
+
+#include <stdlib.h>
+
+struct range *range_new(struct device *device, uint64_t bytes)
+{
+    size_t count = howmany(bytes, device->chunk_bytes);
+    struct range *range = calloc(1, sizeof *range + count * sizeof(struct chunk));
+    if (range)
+        *range = (struct range){.device = device, .bytes = bytes, .chunk_count = count};
+    return range;
+}
+
+CUresult range_finish(struct range *range, CUresult result, struct range **created)
+{
+    if (result) {
+        free(range);
+        return result;
+    }
+    DL_APPEND(range->device->ranges, range);
+    *created = range;
+    return CUDA_SUCCESS;
+}
+
+void range_delete(struct range *range)
+{
+    DL_DELETE(range->device->ranges, range);
+    free(range->heat);
+    free(range->watches);
+    free(range);
+}

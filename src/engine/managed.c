@@ -1,0 +1,313 @@
+/* The managed engine: a range is managed memory, and a chunk is one of UVM's blocks.
+ *
+ * The card has AccessedBy on all of it, so a chunk is read wherever it is and nothing faults. One
+ * on the host prefers the host. One in HBM prefers nowhere: were it to prefer the card, then after
+ * an eviction it would fault back and evict the next, and so on round the card for ever. */
+#include "base/deadline.h"
+#include "base/options.h"
+#include "base/tables.h"
+#include "engine/engine.h"
+#include "tiers/budget.h"
+#include "tiers/hbm.h"
+
+/* A prefetch that is still queued after this will be made all the same. */
+#define PREFETCH_PATIENCE SECOND
+
+/* Chunks that are next to each other. */
+struct run {
+    struct range *range;
+    size_t first, count;
+};
+
+static bool gives_hints(void)
+{
+    return options_get()->policy != POLICY_NONE;
+}
+
+static struct extent extent_of(struct run run)
+{
+    return (struct extent){run.range->base + chunk_offset(run.range, run.first),
+                           chunk_offset(run.range, run.count)};
+}
+
+static CUresult advise(struct run run, CUmem_advise advice, CUdevice where)
+{
+    return run.count ? memory_advise(extent_of(run), advice, where) : CUDA_SUCCESS;
+}
+
+static CUresult prefetch(struct run run, enum tier to)
+{
+    const struct device *device = run.range->device;
+    if (!run.count)
+        return CUDA_SUCCESS;
+    return memory_prefetch(extent_of(run), to == TIER_HBM ? device->ordinal : CU_DEVICE_CPU,
+                           device->context->lanes[to == TIER_HBM ? LANE_IN : LANE_OUT]);
+}
+
+static void await_lane(struct context *context, enum lane lane)
+{
+    CUevent event;
+    if (event_take_or_create(context, &event))
+        return;
+    uint64_t since = wall_now();
+    if (!event_record(event, context->lanes[lane])) {
+        while (event_query(event) == CUDA_ERROR_NOT_READY &&
+               deadline_pause(since, since + PREFETCH_PATIENCE))
+            continue;
+    }
+    event_return(context, event);
+}
+
+static CUresult open_to(struct range *range, device_set readers)
+{
+    CUresult result = CUDA_SUCCESS;
+    for (; readers && !result; readers &= readers - 1)
+        result = advise((struct run){range, 0, range->chunk_count}, CU_MEM_ADVISE_SET_ACCESSED_BY,
+                        __builtin_ctzll(readers));
+    return result;
+}
+
+/* The host's share is left untouched: a prefetch would map it for the CPU, and the driver then
+ * serves a probe of it page by page. The wait makes the driver's free figure true. */
+static CUresult place(struct range *range, size_t resident)
+{
+    struct device *device = range->device;
+    CUresult result = advise((struct run){range, resident, range->chunk_count - resident},
+                             CU_MEM_ADVISE_SET_PREFERRED_LOCATION, CU_DEVICE_CPU);
+    if (!result)
+        result = open_to(range, device->readers);
+    if (!result)
+        result = prefetch((struct run){range, 0, resident}, TIER_HBM);
+    if (!result)
+        await_lane(device->context, LANE_IN);
+    return result;
+}
+
+/* UVM frees a block's host pages only with the block, so a chunk is charged from the first time
+ * that it may need them. */
+static void note_backed(struct range *range, size_t chunk)
+{
+    range->backed += range->chunks[chunk].backed ? 0 : chunk_size(range, chunk);
+    range->chunks[chunk].backed = true;
+}
+
+static bool back(struct range *range, size_t chunk)
+{
+    if (!range->chunks[chunk].backed && !budget_charge(chunk_size(range, chunk), PAGES_COUNTED))
+        return false;
+    note_backed(range, chunk);
+    return true;
+}
+
+/* Plain paging sends every block to the host sooner or later. */
+static bool back_all(struct device *device, uint64_t new_bytes)
+{
+    struct range *range;
+    DL_FOREACH (device->ranges, range)
+        new_bytes += range->bytes - range->backed;
+    if (!budget_charge(new_bytes, PAGES_COUNTED))
+        return false;
+    DL_FOREACH (device->ranges, range) {
+        for (size_t i = 0; i < range->chunk_count && range->backed < range->bytes; i++)
+            note_backed(range, i);
+    }
+    return true;
+}
+
+static CUresult allocate(struct range *range, size_t resident)
+{
+    CUresult result = memory_allocate_managed(range->bytes, &range->base);
+    if (result || !gives_hints())
+        return result;
+    result = place(range, resident);
+    if (result)
+        memory_free(range->base);
+    return result;
+}
+
+static void record_placement(struct range *range, size_t resident, bool all_backed)
+{
+    for (size_t i = 0; i < range->chunk_count; i++) {
+        enum tier tier = i < resident ? TIER_HBM : TIER_HOST;
+        range->chunks[i].tier = tier;
+        range->placed[tier] += chunk_size(range, i);
+        if (all_backed || tier == TIER_HOST)
+            note_backed(range, i);
+    }
+    for (enum tier tier = 0; tier < TIER_COUNT; tier++)
+        range->device->held[tier] += range->placed[tier];
+    range->owner = range->device->context;
+}
+
+/* The driver would promise any amount, and the job would die at its first touch. */
+static CUresult managed_create(struct device *device, uint64_t bytes, enum spill spill,
+                               struct range **created)
+{
+    if (!gives_hints())
+        hbm_hold_excess(device);
+    uint64_t room = spill == SPILL_WHOLE ? 0 : hbm_tier.room(device);
+    size_t resident = MIN(bytes, room) / device->chunk_bytes;
+    uint64_t charge = bytes - resident * device->chunk_bytes;
+    if (charge && !spill)
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    bool paged = !gives_hints() && (charge || device_spilled(device));
+    charge = paged ? bytes : charge;
+    if (paged ? !back_all(device, charge) : charge && !budget_charge(charge, PAGES_COUNTED))
+        return CUDA_ERROR_OUT_OF_MEMORY;
+    struct range *range = range_new(device, bytes);
+    CUresult result = range ? allocate(range, resident) : CUDA_ERROR_OUT_OF_MEMORY;
+    if (result)
+        budget_refund(charge, PAGES_COUNTED);
+    else
+        record_placement(range, resident, paged);
+    return range_finish(range, result, created);
+}
+
+static void managed_destroy(struct range *range)
+{
+    struct device *device = range->device;
+    /* Otherwise the driver has freed it, and may have given the address to someone else. */
+    if (!range_is_dead(range))
+        memory_free(range->base);
+    for (size_t i = 0; i < range->chunk_count; i++)
+        device->vacated -= range->chunks[i].vacated ? chunk_size(range, i) : 0;
+    for (enum tier tier = 0; tier < TIER_COUNT; tier++)
+        device->held[tier] -= range->placed[tier];
+    budget_refund(range->backed, PAGES_COUNTED);
+    range_delete(range);
+}
+
+static void commit(struct move *move)
+{
+    struct range *range = move->range;
+    struct device *device = range->device;
+    struct chunk *chunk = &range->chunks[move->chunk];
+    uint64_t bytes = chunk_size(range, move->chunk);
+    range->placed[chunk->tier] -= bytes;
+    device->held[chunk->tier] -= bytes;
+    device->vacated -= chunk->vacated ? bytes : 0;
+    chunk->tier = move->to;
+    chunk->vacated = move->to != TIER_HBM && !move->forced;
+    range->placed[chunk->tier] += bytes;
+    device->held[chunk->tier] += bytes;
+    device->vacated += chunk->vacated ? bytes : 0;
+    move->done = true;
+}
+
+static CUresult map_in_place(struct run run)
+{
+    CUresult result = advise(run, CU_MEM_ADVISE_SET_PREFERRED_LOCATION, CU_DEVICE_CPU);
+    return result ? result : advise(run, CU_MEM_ADVISE_SET_ACCESSED_BY, run.range->device->ordinal);
+}
+
+/* A chunk that the driver has moved is prefetched as well, since it may have moved only in part, or
+ * have moved back since. */
+static CUresult send(struct run run, enum tier to)
+{
+    CUdevice ordinal = run.range->device->ordinal;
+    CUresult result = to == TIER_HBM
+                          ? advise(run, CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION, ordinal)
+                          : advise(run, CU_MEM_ADVISE_SET_PREFERRED_LOCATION, CU_DEVICE_CPU);
+    if (!result)
+        result = advise(run, CU_MEM_ADVISE_SET_ACCESSED_BY, ordinal);
+    return result ? result : prefetch(run, to);
+}
+
+static bool extend(struct run *run, const struct move *move)
+{
+    if (!run->count)
+        *run = (struct run){move->range, move->chunk, 0};
+    if (move->range != run->range ||
+        (move->chunk != run->first + run->count && move->chunk + 1 != run->first))
+        return false;
+    run->first = MIN(run->first, move->chunk);
+    run->count++;
+    return true;
+}
+
+static bool can_make(const struct move *move, enum tier to, uint64_t room)
+{
+    if (move->to != to)
+        return false;
+    bool has_memory = to == TIER_HBM ? chunk_size(move->range, move->chunk) <= room
+                                     : back(move->range, move->chunk);
+    return has_memory || move->forced;
+}
+
+static void send_all(struct device *device, struct move *moves, size_t count, enum tier to)
+{
+    uint64_t room = to == TIER_HBM ? hbm_tier.room(device) : 0;
+    bool any = false;
+    for (size_t at = 0; at < count;) {
+        struct run run = {0};
+        while (at < count && can_make(&moves[at], to, room) && extend(&run, &moves[at])) {
+            room = less_or_zero(room, device->chunk_bytes);
+            at++;
+        }
+        if (!run.count) {
+            at++;
+        } else if (!send(run, to)) {
+            for (size_t i = at - run.count; i < at; i++)
+                commit(&moves[i]);
+            any = true;
+        }
+    }
+    if (any)
+        await_lane(device->context, to == TIER_HBM ? LANE_IN : LANE_OUT);
+}
+
+/* Moves out end first, or the driver would make the room by evicting whatever came earliest. The
+ * job shares the link meanwhile, so their times would say nothing about its rate. */
+static struct move_costs managed_move(struct device *device, struct move *moves, size_t count)
+{
+    if (!context_stock(device->context, 0)) {
+        send_all(device, moves, count, TIER_HOST);
+        send_all(device, moves, count, TIER_HBM);
+    }
+    return (struct move_costs){0};
+}
+
+static bool always(void)
+{
+    return true;
+}
+
+static CUresult managed_share(struct device *device, CUdevice reader)
+{
+    struct range *range;
+    DL_FOREACH (device->ranges, range) {
+        CUresult result = gives_hints() && !range_is_dead(range)
+                              ? open_to(range, DEVICE_BIT(reader))
+                              : CUDA_SUCCESS;
+        if (result)
+            return result;
+    }
+    device->readers |= DEVICE_BIT(reader);
+    return CUDA_SUCCESS;
+}
+
+/* Only preferring the card takes its mappings of host pages away. A touch just then brings the
+ * chunk in, which the driver reports like any other arrival. */
+static void managed_trap(struct range *range, size_t chunk, enum trap trap)
+{
+    struct run run = {range, chunk, 1};
+    CUdevice ordinal = range->device->ordinal;
+    if (trap == TRAP_NONE) {
+        map_in_place(run);
+        return;
+    }
+    if (trap == TRAP_PROBE)
+        advise(run, CU_MEM_ADVISE_UNSET_ACCESSED_BY, ordinal);
+    advise(run, CU_MEM_ADVISE_SET_PREFERRED_LOCATION, ordinal);
+    if (trap == TRAP_PROBE)
+        advise(run, CU_MEM_ADVISE_SET_PREFERRED_LOCATION, CU_DEVICE_CPU);
+}
+
+const struct engine managed_engine = {
+    .create = managed_create,
+    .destroy = managed_destroy,
+    .may_move = always,
+    .move = managed_move,
+    .share = managed_share,
+    .trap = managed_trap,
+};

@@ -1,0 +1,39 @@
+/* Turning UVM's events into heat, for devices under the managed engine. On the sampler's thread.
+ * Functions that take a device or a range do nothing for any other, and expect it entered. */
+#ifndef VRAMPOOL_SAMPLER_FAULTS_H
+#define VRAMPOOL_SAMPLER_FAULTS_H
+
+#include "engine/engine.h"
+#include "policy/planner.h"
+
+/* Opens the tools device, once, on any thread with a context. Both return whether events are being
+ * read. */
+bool faults_start(void);
+bool faults_are_heard(void);
+
+/* Takes in the events so far. Returns whether they have lately shown work that arguments do not. */
+bool faults_gather(void);
+
+/* Draws conclusions from them. Returns whether placement should be looked at without delay. */
+bool faults_review(struct device *device);
+
+/* Whether the driver has moved any of the device's chunks by itself, and then which. */
+bool faults_have_news(const struct device *device);
+enum verdict faults_news(const struct range *range, size_t chunk);
+
+/* Add what faults have shown to what the planner is told. */
+void faults_describe(struct candidate *candidate);
+void faults_advise(const struct device *device, struct snapshot *snapshot);
+
+/* After a move. Returns the faults that the chunk has had since its last one. */
+uint64_t faults_moved(const struct candidate *moved);
+
+/* Sets and clears traps, once the round's moves are made. */
+void faults_watch(struct device *device);
+
+bool faults_show_loop(const struct device *device);
+
+/* Copies the driver's counts to ours, at exit. */
+void faults_finish(void);
+
+#endif
