@@ -47,11 +47,14 @@ class Job:
         return self
 
     def succeed(self):
-        """Waits for a clean end: no error, no broken rule, and no message but the spill notice."""
+        """Waits for a clean end: no error, no broken rule, and no message but notices of overflow."""
         self.wait()
         assert self.status == 0, f"the job ended with status {self.status}"
         said = [s for s in self.stderr.splitlines() if s.startswith(("vrampool:", "cudasim:"))]
         spilled = any(summary["peak_spilled_bytes"] for summary in self.events("summary"))
+        too_hot = [line for line in said if "larger than" in line]
+        assert len(too_hot) <= (spilled and "--engine=managed" in self.command), said
+        said = [line for line in said if line not in too_hot]
         assert len(said) == spilled, said
         assert all("spill" in line for line in said), said
         report = self.folder / "simulator.json"

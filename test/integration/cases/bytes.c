@@ -35,7 +35,7 @@ static void overflow_every_way(void)
     buffer_retire(bystander);
     mirror_free(large);
     mirror_free(second);
-    CHECK_EQ(count_messages(""), 1);
+    CHECK_EQ(count_messages("") - count_messages(TOO_HOT), 1);
     CHECK_EQ(count_messages("spill"), 1);
 }
 

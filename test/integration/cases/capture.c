@@ -80,8 +80,10 @@ static void spill_during_capture(void)
     gpu_fill(large.at, words_of(large), large.seed, stream);
     gpu_fill(small.at, words_of(small), small.seed, stream);
     idle_at_length();
-    CHECK_EQ(in_hbm(large), 0);
-    CHECK_EQ(events_count(EVENT_MOVE), 0);
+    if (!job_is_managed()) { /* whose moves need no drain */
+        CHECK_EQ(in_hbm(large), 0);
+        CHECK_EQ(events_count(EVENT_MOVE), 0);
+    }
     replay(capture_end(stream));
     pull_in(large);
     buffer_retire(large);

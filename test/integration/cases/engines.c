@@ -11,6 +11,20 @@ static const char *const not_repeated[] = {
     "setting/bad-*",
     /* Registered memory stands in for host handles, which only the mapped engine uses. */
     "*registered-memory*",
+    /* Only a remap needs the gate. paging/moves-need-no-drain shows the opposite. */
+    "moves/kernel-waits-for-later-work",
+    "moves/thread-blocked-in-the-gate",
+    "capture/moves-wait-for-the-last",
+    /* Managed pages cannot be fixed in place: paging/gpudirect-is-refused. */
+    "query/sync-memops-*",
+    "unknown-entry/rdma-library",
+    /* The driver counts a block that has left as used until its HBM is wanted, so these become
+     * paging/headroom and paging/cycle-under-a-cap. */
+    "placement/headroom-*",
+    "placement/whole-card",
+    "placement/cap-holds",
+    /* It replaces LD_PRELOAD, and with it the simulator's UVM device. */
+    "route/installed-somewhere-odd",
 };
 
 static bool is_repeated(const struct test_case *test)

@@ -34,6 +34,18 @@ static void check_moves_have_stopped(struct overflow overflow)
     buffer_retire(overflow.spilled);
 }
 
+/* The managed engine's moves are safe under any work. */
+static void check_aftermath(struct overflow overflow)
+{
+    if (!job_is_managed()) {
+        check_moves_have_stopped(overflow);
+        return;
+    }
+    pull_in(overflow.spilled);
+    CHECK_EQ(count_messages(test_current()->data), 0);
+    overflow_retire(overflow);
+}
+
 static void call_what_was_looked_up(__typeof__(&cuFutureLaunch) call)
 {
     CHECK(call);
@@ -44,7 +56,7 @@ static void call_what_was_looked_up(__typeof__(&cuFutureLaunch) call)
         double seen[FUTURE_VALUES] = {0};
         check_call(call(FUTURE_ARGUMENTS, seen), seen);
     }
-    check_moves_have_stopped(overflow);
+    check_aftermath(overflow);
 }
 
 static void by_dlsym(void)
@@ -76,7 +88,7 @@ static void imported_by_a_plugin(void)
                     "future_plugin_call");
     double seen[FUTURE_VALUES] = {0};
     check_call(call(seen), seen);
-    check_moves_have_stopped(overflow);
+    check_aftermath(overflow);
 }
 
 static void rdma_library_is_loaded(void)

@@ -1,11 +1,14 @@
 /* What managed memory would do to a job if it were left to itself, and the engine prevents. */
 #include "cases.h"
+#include "graph.h"
 #include "job.h"
 
 enum {
     LAYERS = 12,
     PASSES = 200
 };
+
+#define HEADROOM (4 * MIB) /* under a hundredth of 512 MiB */
 
 /* The driver would grant all of this, and the job would die when it first touched too much. */
 static void promises_are_counted(void)
@@ -87,6 +90,55 @@ static void advice_gets_native_errors(void)
     buffer_retire(ours);
 }
 
+static void gpudirect_is_refused(void)
+{
+    job_open();
+    struct buffer buffer = buffer_new(card / 4);
+    CU_IS(cuPointerSetAttribute(&(unsigned){1}, CU_POINTER_ATTRIBUTE_SYNC_MEMOPS, buffer.at),
+          CUDA_ERROR_NOT_SUPPORTED);
+    CHECK_EQ(count_messages("GPUDirect"), 1);
+    buffer_retire(buffer);
+}
+
+/* Either the stalled stream or the capture would stop the mapped engine. */
+static void moves_need_no_drain(void)
+{
+    job_needs_simulator("stalls a stream on purpose");
+    job_open();
+    struct overflow overflow = overflow_new(card / 4);
+    struct buffer late = buffer_new(card / 8);
+    CUdeviceptr flag = host_word();
+    CUstream stalled = new_stream(), captured = new_stream();
+    CU(cuStreamWaitValue32(stalled, flag, 1, CU_STREAM_WAIT_VALUE_EQ));
+    buffer_add(&late, 3, stalled);
+    capture_relax_thread();
+    capture_begin(captured);
+    pull_in(overflow.spilled);
+    capture_end(captured);
+    CU(cuStreamWriteValue32(main_stream, flag, 1, 0));
+    CU(cuStreamSynchronize(stalled));
+    buffer_retire(late);
+    overflow_retire(overflow);
+}
+
+/* What the driver allocates for itself must find room without evicting. */
+static void headroom(void)
+{
+    job_open();
+    struct buffer first = buffer_new(card), second = buffer_new(card / 8);
+    for (size_t taken = 0; taken < 3 * HEADROOM; taken += HEADROOM) {
+        AWAIT(in_hbm(first) + in_hbm(second) + taken + HEADROOM <= card, sleep_ms(5));
+        CU(NATIVE(cuMemAlloc)(&(CUdeviceptr){0}, HEADROOM));
+    }
+    buffer_retire(first);
+    buffer_retire(second);
+}
+
+static void nothing_was_evicted(void)
+{
+    CHECK_EQ(simulator_total("evicted_bytes"), 0);
+}
+
 /* As under WSL2. */
 static void no_concurrent_access(void)
 {
@@ -130,7 +182,7 @@ static void only_the_overflow_crossed(void)
 {
     double share = share_crossing_each_pass();
     CHECK(share >= 1.0 / 6 && share < 0.2);
-    CHECK_EQ(simulator_total("evicted_bytes"), 0);
+    nothing_was_evicted();
 }
 
 static void everything_crossed(void)
@@ -144,12 +196,12 @@ static void too_hot_for_the_card(void)
 {
     job_open();
     struct buffer hot = buffer_new(card / 2 * 3);
-    AWAIT(count_messages("larger than") > 0, buffer_sweep(hot));
+    AWAIT(count_messages(TOO_HOT) > 0, buffer_sweep(hot));
     size_t moves = events_count(EVENT_MOVE);
     heat_at_length(hot);
     CHECK_EQ(events_count(EVENT_MOVE), moves);
     CHECK(in_hbm(hot) >= card / 10 * 9);
-    CHECK_EQ(count_messages("larger than"), 1);
+    CHECK_EQ(count_messages(TOO_HOT), 1);
     buffer_retire(hot);
 }
 
@@ -166,6 +218,9 @@ const struct test_case paging_cases[] = {
     PAGING("promises-are-counted-with-no-policy", promises_are_counted, NULL, SMALL_BUDGET, PLAIN),
     PAGING("own-memory-is-left-alone", own_memory_is_left_alone, NULL, NULL),
     PAGING("advice-gets-native-errors", advice_gets_native_errors, NULL, NULL),
+    PAGING("gpudirect-is-refused", gpudirect_is_refused, NULL, NULL),
+    PAGING("moves-need-no-drain", moves_need_no_drain, NULL, NULL),
+    PAGING("headroom", headroom, nothing_was_evicted, "CUDASIM_HBM=512M"),
     PAGING("no-concurrent-access", no_concurrent_access, NULL, "CUDASIM_CONCURRENT_MANAGED=0"),
     PAGING("cycle", cycle, only_the_overflow_crossed, CYCLE_CARD),
     PAGING("cycle-under-a-cap", cycle, only_the_overflow_crossed, CYCLE_CAP),

@@ -85,6 +85,12 @@ static struct answers ask_everything(struct buffer buffer)
     return answers;
 }
 
+static bool is_lacking(const struct attribute *attribute)
+{
+    return attribute->comparison == LACKING ||
+           (job_is_managed() && attribute->code == CU_POINTER_ATTRIBUTE_IS_GPU_DIRECT_RDMA_CAPABLE);
+}
+
 static void compare(const char *when, const struct answers *ours, const struct answers *wanted,
                     bool same_allocation)
 {
@@ -94,7 +100,7 @@ static void compare(const char *when, const struct answers *ours, const struct a
         for (size_t n = 0; same && n < PLACES * FORMS; n++) {
             struct answer a = ours->to[n / FORMS][i][n % FORMS];
             struct answer b = wanted->to[n / FORMS][i][n % FORMS];
-            if (attributes[i].comparison == LACKING)
+            if (is_lacking(&attributes[i]))
                 b.value &= ~(uint64_t)1;
             same = a.result == b.result && (any_value || a.value == b.value);
             EXPECT_MSG(same, "%s, %s (form %zu) gives %d and %#" PRIx64 ", not %d and %#" PRIx64,

@@ -16,6 +16,9 @@
 #define OLD_DRIVER "CUDASIM_DRIVER_VERSION=12040"
 #define NO_HOST_HANDLES "CUDASIM_HOST_HANDLES=0"
 
+/* From the managed engine's message about a hot set that does not fit. */
+#define TOO_HOT "larger than"
+
 #define GRANULE (2 * MIB)
 
 extern size_t card;
