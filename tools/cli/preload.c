@@ -6,10 +6,12 @@
 
 #include <dirent.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <fnmatch.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <unistd.h>
 
 /* Paths are relative to this program's directory, so that either tree can be moved. */
@@ -92,6 +94,25 @@ static bool preload_standins(const char *directory)
     return true;
 }
 
+/* The simulator shares its cards through a file that it would otherwise make when it is loaded,
+ * which a shell never does. The descriptor outlives the exec, clear of those that scripts use. */
+static bool share_cards(void)
+{
+    static const char variable[] = "CUDASIM_INHERITED_LEDGER";
+    const int lowest = 100;
+    if (getenv(variable))
+        return true;
+    int ledger = fcntl(memfd_create("cudasim", MFD_CLOEXEC), F_DUPFD, lowest);
+    if (ledger < 0) {
+        message("cannot make the simulator's ledger: %s", strerror(errno));
+        return false;
+    }
+    char *path = format_string("/proc/%d/fd/%d", getpid(), ledger);
+    environment_set(variable, path);
+    free(path);
+    return true;
+}
+
 static bool arrange_simulator(const char *home, const struct layout *layout)
 {
     char simulator[PATH_MAX], driver[PATH_MAX], standins[PATH_MAX];
@@ -99,7 +120,7 @@ static bool arrange_simulator(const char *home, const struct layout *layout)
         !resolve(simulator, "libcuda.so.1", driver) || !resolve(home, layout->standins, standins))
         return false;
     environment_prepend("LD_LIBRARY_PATH", simulator);
-    return preload_standins(standins);
+    return preload_standins(standins) && share_cards();
 }
 
 bool preload_arrange(bool simulate)
