@@ -73,6 +73,41 @@ static int misbehave(void)
            cuCtxSynchronize() != CUDA_ERROR_STREAM_CAPTURE_UNSUPPORTED;
 }
 
+static void read_report(int fd, const char *path, char report[1024])
+{
+    cr_assert_gt(read(fd, report, 1023), 0);
+    unlink(path);
+}
+
+/* Three blocks through a card of two, and then the last page back to the CPU. */
+static int page(void)
+{
+    CUdeviceptr address;
+    allocate_in_child(MIB);
+    if (cuMemAllocManaged(&address, 3 * CHUNK, CU_MEM_ATTACH_GLOBAL) ||
+        cuMemsetD8(address, 1, 3 * CHUNK))
+        return 1;
+    return *(char *)(uintptr_t)(address + 3 * CHUNK - 1) != 1;
+}
+
+Test(machine, a_report_counts_faults_and_migrations)
+{
+    char path[] = "/tmp/cudasim-report-XXXXXX";
+    int fd = mkstemp(path);
+    setenv("CUDASIM_REPORT", path, 1);
+    setenv("CUDASIM_HBM", "6M", 1);
+    pid_t child = fork();
+    if (child == 0)
+        exit(page());
+    expect_success(child);
+    char report[1024] = "";
+    read_report(fd, path, report);
+    cr_assert(strstr(report, "\"host_link_bytes_out\": 4194304,"), "%s", report);
+    cr_assert(strstr(report, "\"migrated_bytes_out\": 4194304, \"evicted_bytes\": 2097152, "
+                             "\"faults\": 96, \"fault_batches\": 1, \"cpu_faults\": 1,"),
+              "%s", report);
+}
+
 Test(machine, a_report_replaces_that_of_another_run, .init = cr_redirect_stderr)
 {
     char path[] = "/tmp/cudasim-report-XXXXXX";
@@ -84,9 +119,8 @@ Test(machine, a_report_replaces_that_of_another_run, .init = cr_redirect_stderr)
             exit(misbehave());
         expect_success(child);
     }
-    char report[512] = "";
-    cr_assert_gt(read(fd, report, sizeof report - 1), 0);
-    unlink(path);
+    char report[1024] = "";
+    read_report(fd, path, report);
     cr_assert(strstr(report, "\"host_link_bytes_in\": 1000,"), "%s", report);
     cr_assert(strstr(report, "\"violations\": 1}"), "%s", report);
 }

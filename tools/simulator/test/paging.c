@@ -98,11 +98,9 @@ Test(paging, a_kernel_gains_nothing_from_a_prefetch_in_its_future)
     open_card();
     CUdeviceptr p = placed(CPU);
     ADVISE(p, SIZE, SET_ACCESSED_BY, 0);
-    CUdeviceptr out = allocate(8);
     CUstream side = new_stream();
     CUevent start = record(stream);
     launch("add", p, SIZE, 1, stream);
-    launch("fill", out, 8, 0, side);
     send(p, 0, side);
     OK(cuStreamSynchronize(side));
     double seconds = seconds_since(start, stream);

@@ -293,6 +293,20 @@ Test(cpu, host_functions_and_the_drivers_own_results_reach_managed_memory)
     cr_assert_eq(sum(p + BLOCK, 8, 1), GIB);
 }
 
+Test(refusals, stream_memory_operations_and_ranges_that_overrun)
+{
+    open_card();
+    CUdeviceptr p = managed(BLOCK + 8);
+    GIVES(cuStreamWriteValue32(stream, p, 1, 0), CUDA_ERROR_INVALID_VALUE);
+    GIVES(cuMemPrefetchAsync(p, BLOCK + 9, location_of(0), 0, stream), CUDA_ERROR_INVALID_VALUE);
+    GIVES(cuMemPrefetchAsync(p, 0, location_of(0), 0, stream), CUDA_ERROR_INVALID_VALUE);
+    GIVES(cuMemPrefetchAsync(p, 8, location_of(1), 0, stream), CUDA_ERROR_INVALID_DEVICE);
+    prefetch(p, BLOCK + 8, 0);
+    OK(cuDevicePrimaryCtxReset(0));
+    OK(cuDevicePrimaryCtxRetain(&context, 0));
+    cr_assert_eq(free_bytes(), GIB);
+}
+
 Test(cpu, a_stray_access_still_crashes, .signal = SIGSEGV)
 {
     open_card();

@@ -40,7 +40,7 @@ static void check_v2(const struct abi *abi)
     cr_assert_eq(watch_mask(&watch, 58, 1 << 2 | 1 << 3), 0);
     CUdeviceptr page = fault_in_a_page();
     fault_in_a_page();
-    cr_assert_eq(field(watch.queue, 37, 1), 2);
+    cr_assert_eq(field(watch.queue, abi->driver == 550 ? 2 : 37, 1), 2);
     cr_assert_eq(field(watch.queue, 2 * 72 + 16, 8), page);
     cr_assert_eq(field(watch.control, abi->v2_drops + 8 * 3, 8), 2);
 }

@@ -140,6 +140,16 @@ struct gpu_fault_entry_v2 {
     uint8_t client_type, access;
 };
 
+/* Driver 550's version 2. */
+struct gpu_fault_entry_550 {
+    uint8_t type, fault, access;
+    uint16_t gpc, client;
+    uint64_t address, time, gpu_time;
+    uint32_t batch;
+    uint8_t client_type;
+    uint16_t gpu;
+};
+
 struct replay_entry {
     uint8_t type, gpu, client_type;
     uint32_t batch;
@@ -173,6 +183,7 @@ union any_entry {
     struct migration_entry_v2 migration_v2;
     struct gpu_fault_entry gpu_fault;
     struct gpu_fault_entry_v2 gpu_fault_v2;
+    struct gpu_fault_entry_550 gpu_fault_550;
     struct replay_entry replay;
     struct replay_entry_v2 replay_v2;
     struct remote_map_entry remote_map;

@@ -54,6 +54,8 @@ static void encode(const struct event *event, int version, union any_entry *entr
             MIGRATION, .from_node = node_of(event->from), .to_node = node_of(event->to)};
     else if (type == EVENT_GPU_FAULT && version == 1)
         entry->gpu_fault = (struct gpu_fault_entry){GPU_FAULT};
+    else if (type == EVENT_GPU_FAULT && settings.uvm_driver == 550)
+        entry->gpu_fault_550 = (struct gpu_fault_entry_550){GPU_FAULT};
     else if (type == EVENT_GPU_FAULT)
         entry->gpu_fault_v2 = (struct gpu_fault_entry_v2){GPU_FAULT};
     else if (type == EVENT_REPLAY && version == 1)
