@@ -48,6 +48,24 @@ static void results(void)
     }
 }
 
+static void sum_blocks(void)
+{
+    probe_open();
+    const size_t words = 100003, starts[] = {7, 0, 150000, 7};
+    CUdeviceptr p = probe_allocate(CHUNK), table = probe_allocate(sizeof starts);
+    gpu_fill(p, CHUNK / 8, 0, probe_stream);
+    uint64_t wanted = 0;
+    for (size_t blocks = 0; blocks < TEST_COUNT(starts); blocks++) {
+        gpu_fill(table + 8 * blocks, 1, p + 8 * starts[blocks], probe_stream);
+        wanted += gpu_sum_of_fill(words, starts[blocks]);
+    }
+    CUdeviceptr out = probe_allocate(8);
+    gpu_fill(out, 1, 0, probe_stream);
+    gpu_sum_blocks(table, 0, words, 1, out, probe_stream);
+    gpu_sum_blocks(table, TEST_COUNT(starts), words, 3, out, probe_stream);
+    CHECK_EQ(probe_sum(out, 8), wanted);
+}
+
 /* Bit 0 of a question picks the call, and bit 1 crosses it with the other call's handle. */
 static const char *const questions[] = {
     "cuFuncGetParamInfo of a CUfunction",
@@ -105,6 +123,7 @@ static void survey_parameters(void)
 
 const struct test_case kernel_cases[] = {
     {"kernel/results-and-atomics", .run = results},
+    {"kernel/sum-blocks", .run = sum_blocks},
     {"kernel/parameters", .run = survey_parameters},
     {0},
 };

@@ -9,6 +9,7 @@ conformance = executable(
     'graphs.c',
     'handles.c',
     'kernels.c',
+    'managed.c',
     'mapping.c',
     'pointers.c',
     'probe.c',
@@ -26,8 +27,16 @@ test(
   conformance,
   args: ['--jobs', '2'],
   env: simulator_env,
+  depends: sim_uvm_device,
   suite: 'conformance',
   timeout: 180,
+)
+
+test(
+  'managed-guard',
+  find_program('guard-test'),
+  args: [conformance, sim_libcuda],
+  suite: 'conformance',
 )
 
 test(

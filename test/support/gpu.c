@@ -57,11 +57,15 @@ void gpu_load_kernels(void)
     CU(cuModuleGetFunction(&gpu.sum_blocks, gpu.module, "sum_blocks"));
 }
 
-/* It asks the loader and not the driver, since some cases need a driver that has not started. */
-void gpu_need_managed(void)
+bool gpu_loads_simulator(void)
 {
     void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
-    if (!test_managed_allowed() && !(driver && dlsym(driver, UVM_DEVICE_SYMBOL)))
+    return driver && dlsym(driver, UVM_DEVICE_SYMBOL);
+}
+
+void gpu_need_managed(void)
+{
+    if (!test_managed_allowed() && !gpu_loads_simulator())
         test_skip("managed memory can hang a shared card; on your own, pass --managed");
 }
 

@@ -37,6 +37,9 @@ void gpu_open(void);
 /* Loads the kernels into the current context and makes it gpu.context: for a new or reset one. */
 void gpu_load_kernels(void);
 
+/* Asks the loader, so it leaves the driver unstarted. */
+bool gpu_loads_simulator(void);
+
 /* Skips the case unless it may allocate managed memory: on the simulator, or with --managed. The
  * runner calls it for a case that is marked `managed` or has VRAMPOOL_ENGINE=managed. */
 void gpu_need_managed(void);
