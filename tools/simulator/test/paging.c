@@ -107,6 +107,19 @@ Test(paging, a_kernel_gains_nothing_from_a_prefetch_in_its_future)
     cr_assert_gt(seconds, SIZE / 41.2e9);
 }
 
+Test(paging, a_block_leaves_only_after_the_kernel_that_read_it_on_the_card)
+{
+    open_card();
+    CUdeviceptr p = placed(0);
+    CUstream side = new_stream();
+    CUevent start = record(stream);
+    launch("add", p, SIZE, 1, stream);
+    send(p, CPU, side);
+    double kernel = seconds_since(start, stream);
+    double both = seconds_since(start, side);
+    cr_assert_float_eq(both - kernel, 128 * 47.03e-6, kernel / 4, "%g, %g", kernel, both);
+}
+
 static pthread_barrier_t turn;
 
 static void *prefetch_late(void *address)

@@ -85,6 +85,19 @@ Test(residency, read_mostly_copies_on_a_read_and_outranks_other_advice)
     SEES(.cpu_faults = 1, .out = BLOCK);
 }
 
+Test(residency, unsetting_read_mostly_keeps_the_preferred_copy)
+{
+    open_watched(4);
+    CUdeviceptr p = on_host(BLOCK);
+    ADVISE(p, BLOCK, SET_READ_MOSTLY, 0);
+    ADVISE(p, BLOCK, SET_PREFERRED_LOCATION, CPU);
+    ADVISE(p, BLOCK, SET_ACCESSED_BY, 0);
+    prefetch(p, BLOCK, 0);
+    SEES(.in = BLOCK);
+    ADVISE(p, BLOCK, UNSET_READ_MOSTLY, 0);
+    SEES(.mapped = BLOCK);
+}
+
 Test(residency, a_preferred_card_outranks_accessed_by)
 {
     open_watched(4);
