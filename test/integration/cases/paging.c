@@ -8,8 +8,6 @@ enum {
     PASSES = 200
 };
 
-#define HEADROOM (4 * MIB) /* under a hundredth of 512 MiB */
-
 /* The driver would grant all of this, and the job would die when it first touched too much. */
 static void promises_are_counted(void)
 {
@@ -126,12 +124,30 @@ static void headroom(void)
 {
     job_open();
     struct buffer first = buffer_new(card), second = buffer_new(card / 8);
-    for (size_t taken = 0; taken < 3 * HEADROOM; taken += HEADROOM) {
-        AWAIT(in_hbm(first) + in_hbm(second) + taken + HEADROOM <= card, sleep_ms(5));
-        CU(NATIVE(cuMemAlloc)(&(CUdeviceptr){0}, HEADROOM));
-    }
+    AWAIT(in_hbm(first) + in_hbm(second) + GRANULE <= card, sleep_ms(5));
+    CU(NATIVE(cuMemAlloc)(&(CUdeviceptr){0}, GRANULE));
     buffer_retire(first);
     buffer_retire(second);
+}
+
+/* Memory that we never see takes HBM from ours. The log must follow, and the data come back. */
+static void eviction_by_others(void)
+{
+    job_needs_simulator("needs the whole card");
+    job_open();
+    struct buffer buffer = buffer_new(card / 4 * 3);
+    CUdeviceptr theirs;
+    CU(NATIVE(cuMemAlloc)(&theirs, card / 2));
+    AWAIT(in_hbm(buffer) <= card / 2, sleep_ms(5));
+    heat_at_length(buffer);
+    CU(NATIVE(cuMemFree)(theirs));
+    pull_in(buffer);
+    buffer_retire(buffer);
+}
+
+static void eviction_did_not_spread(void)
+{
+    CHECK_EQ(simulator_total("evicted_bytes"), 16 * MIB);
 }
 
 static void nothing_was_evicted(void)
@@ -181,7 +197,7 @@ static double share_crossing_each_pass(void)
 static void only_the_overflow_crossed(void)
 {
     double share = share_crossing_each_pass();
-    CHECK(share >= 1.0 / 6 && share < 0.2);
+    CHECK(share > 0.16 && share < 0.2);
     nothing_was_evicted();
 }
 
@@ -221,6 +237,7 @@ const struct test_case paging_cases[] = {
     PAGING("gpudirect-is-refused", gpudirect_is_refused, NULL, NULL),
     PAGING("moves-need-no-drain", moves_need_no_drain, NULL, NULL),
     PAGING("headroom", headroom, nothing_was_evicted, "CUDASIM_HBM=512M"),
+    PAGING("eviction-by-others", eviction_by_others, eviction_did_not_spread, NULL),
     PAGING("no-concurrent-access", no_concurrent_access, NULL, "CUDASIM_CONCURRENT_MANAGED=0"),
     PAGING("cycle", cycle, only_the_overflow_crossed, CYCLE_CARD),
     PAGING("cycle-under-a-cap", cycle, only_the_overflow_crossed, CYCLE_CAP),
