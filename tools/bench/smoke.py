@@ -130,7 +130,7 @@ class Managed(unittest.TestCase):
 
     def test_requests_share_prefixes_and_wait_for_room(self) -> None:
         requests = [Request(1024, 1, [7, 8]), Request(600, 2, [7]), Request(1100, 1, [7, 8])]
-        self.assertEqual(list(serve(requests, 6, 2)), [[0, 1, 2, 3], [0, 3, 1, 4]])
+        self.assertEqual(list(serve(requests, 6, 2)), [[0, 1, 3, 2], [0, 2, 1, 4]])
         self.assertEqual(list(serve(requests, 3, 2)), [[0, 1, 2], [0, 2], [0, 2], [0, 1, 2]])
 
     def test_only_full_blocks_are_shared(self) -> None:

@@ -64,6 +64,16 @@ static void hidden_data_moves_in(void)
     CHECK_EQ(count_messages(""), 1);
 }
 
+/* A fault can move a page with no one's leave, so the options must reach the traps too. */
+static void hidden_data_is_held_back(void)
+{
+    job_open();
+    struct overflow overflow = overflow_new(card / 8);
+    read_unseen_for(overflow.spilled, 1);
+    CHECK_EQ(in_hbm(overflow.spilled), 0);
+    overflow_retire(overflow);
+}
+
 static uint64_t evidence_of_arrivals(const char *key)
 {
     uint64_t total = 0;
@@ -180,6 +190,8 @@ const struct test_case fault_cases[] = {
     FAULTS("hot-part-shifts-with-no-eviction", hot_part_shifts, driver_never_evicted, NULL),
     FAULTS("hot-part-shifts-under-a-cap", hot_part_shifts, driver_never_evicted, CAPPED_CARD),
     FAULTS("are-the-evidence-for-a-move", hidden_data_moves_in, faults_were_the_evidence, NULL),
+    FAULTS("obey-promote-after", hidden_data_is_held_back, NULL, "VRAMPOOL_PROMOTE_AFTER=10000"),
+    FAULTS("obey-demote-after", hidden_data_is_held_back, NULL, "VRAMPOOL_DEMOTE_AFTER=60"),
     /* The first and last series, and each one that changed a request's layout. */
     ABI(535),
     ABI(550),

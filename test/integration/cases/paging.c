@@ -81,9 +81,10 @@ static void advice_gets_native_errors(void)
     CUdeviceptr native;
     CU(NATIVE(cuMemAlloc)(&native, GRANULE));
     struct buffer ours = buffer_new(card / 4);
-    CU_IS(cuMemAdvise(ours.at, GRANULE, advice, host), cuMemAdvise(native, GRANULE, advice, host));
+    CU_IS(cuMemAdvise(ours.at, GRANULE, advice, host),
+          NATIVE(cuMemAdvise)(native, GRANULE, advice, host));
     CU_IS(cuMemPrefetchAsync(ours.at, GRANULE, host, 0, main_stream),
-          cuMemPrefetchAsync(native, GRANULE, host, 0, main_stream));
+          NATIVE(cuMemPrefetchAsync)(native, GRANULE, host, 0, main_stream));
     CHECK_EQ(native_in_hbm(ours.at, ours.bytes), ours.bytes);
     buffer_retire(ours);
 }
