@@ -47,7 +47,7 @@ class Job:
         return self
 
     def succeed(self):
-        """Waits for a clean end: no error, no broken rule, and no message but notices of overflow."""
+        """Waits for a clean end: no error, no broken rule, and no message but of overflow."""
         self.wait()
         assert self.status == 0, f"the job ended with status {self.status}"
         said = [s for s in self.stderr.splitlines() if s.startswith(("vrampool:", "cudasim:"))]
