@@ -1,6 +1,7 @@
 /* What the engines have in common. */
 #include "engine/engine.h"
 
+#include "base/deadline.h"
 #include "base/tables.h"
 
 #include <stdlib.h>
@@ -10,7 +11,8 @@ struct range *range_new(struct device *device, uint64_t bytes)
     size_t count = howmany(bytes, device->chunk_bytes);
     struct range *range = calloc(1, sizeof *range + count * sizeof(struct chunk));
     if (range)
-        *range = (struct range){.device = device, .bytes = bytes, .chunk_count = count};
+        *range = (struct range){
+            .device = device, .bytes = bytes, .created_at = wall_now(), .chunk_count = count};
     return range;
 }
 

@@ -19,6 +19,7 @@ struct range {
     struct device *device;
     CUdeviceptr base;
     uint64_t bytes; /* a multiple of the granularity */
+    uint64_t created_at;
     uint64_t placed[TIER_COUNT];
     bool wanted;             /* in HBM, whatever its heat, so that it can be fixed there */
     bool fixed;              /* never moves */

@@ -1,5 +1,6 @@
 #include "heap/heap.h"
 
+#include "base/deadline.h"
 #include "base/options.h"
 #include "heap/report.h"
 #include "heap/slab.h"
@@ -62,6 +63,8 @@ static CUresult place_pooled(struct allocation *allocation, enum spill spill)
 static CUresult place_spilled(struct allocation *allocation)
 {
     struct device *device = allocation->device;
+    if (!device_spilled(device))
+        device->spilled_at = wall_now();
     /* Set first, so that this allocation already leaves the driver its headroom. */
     bool had_spilled = atomic_exchange(&device->has_spilled, true);
     CUresult result = place_pooled(

@@ -104,13 +104,14 @@ static void promote(struct plan *plan, struct candidate *first, const struct can
     }
 }
 
-/* Only what is thought to be cold. */
 static void clear(struct plan *plan)
 {
-    for (uint64_t gone = 0; gone < plan->snapshot->clearing && plan->victim < plan->victims_end &&
-                            plan->victim->heat == 0 && !plan->victim->kept;) {
-        gone += plan->victim->bytes;
-        decide(plan, plan->victim++, VERDICT_COLD);
+    for (uint64_t gone = 0; gone < plan->snapshot->clearing && plan->victim < plan->victims_end;
+         plan->victim++) {
+        if (plan->victim->unsure && !plan->victim->kept) {
+            gone += plan->victim->bytes;
+            decide(plan, plan->victim, VERDICT_COLD);
+        }
     }
 }
 
@@ -157,6 +158,8 @@ uint64_t planner_hot_bytes(const struct snapshot *snapshot, const struct candida
 {
     uint64_t bytes = 0;
     for (size_t i = 0; i < count; i++)
-        bytes += pays_to_swap(snapshot, &candidates[i], 0) ? candidates[i].bytes : 0;
+        bytes += !candidates[i].unsure && pays_to_swap(snapshot, &candidates[i], 0)
+                     ? candidates[i].bytes
+                     : 0;
     return bytes;
 }

@@ -28,6 +28,7 @@ struct candidate {
     uint64_t bytes;
     bool resident;
     bool proven; /* faults have shown that it should come in, for anything colder */
+    bool unsure; /* its heat is a guess, which only sending it out could check */
     float idle;  /* seconds since it was last known to be used */
 
     /* The planner's. */
@@ -48,7 +49,7 @@ struct snapshot {
     uint64_t lasting_room; /* as much of it as has stayed free for a while */
     uint64_t deficit;      /* what must leave in any case */
     uint64_t most_bytes;   /* to move in with one plan */
-    uint64_t clearing;     /* to move out ahead of need */
+    uint64_t clearing;     /* of unsure chunks, to move out ahead of need */
     double least_heat;     /* of a chunk that displaces another */
     double least_idle;     /* of one that is displaced */
 };
@@ -60,7 +61,7 @@ double planner_move_cost(const struct rates *rates, uint64_t bytes);
  * Reorders them: those that move out are coldest first, and those that move in hottest first. */
 size_t planner_decide(const struct snapshot *snapshot, struct candidate *candidates, size_t count);
 
-/* The bytes that are used enough to be worth a place in HBM. */
+/* The bytes that are known to be used enough to be worth a place in HBM. */
 uint64_t planner_hot_bytes(const struct snapshot *snapshot, const struct candidate *candidates,
                            size_t count);
 

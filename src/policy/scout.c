@@ -1,63 +1,72 @@
 #include "policy/scout.h"
 
+#include <stdlib.h>
+#include <string.h>
 #include <sys/param.h>
 
 /* Of the job's time, when watching gains nothing. Together they stay clear of a fiftieth. */
-#define PROBE_SHARE 0.008
-#define ENTRY_SHARE 0.005
+#define SAMPLE_SHARE 0.007
+#define TRIAL_SHARE 0.005
 
-/* What may be saved up, in seconds. */
-#define PROBE_SAVINGS 0.008
-#define ENTRY_SAVINGS 0.01
-#define SAVING_TIME 0.2
+/* What may be saved up, in seconds: from those shares, and from what trials have earned. */
+#define SAVINGS 0.01
+#define MOST_EARNINGS 0.2
 
-/* Taking a mapping away and giving it back. A touch's price is a guess until one is measured. */
+/* Earnings beyond that are paid out over this many seconds, to outlast a spell with a full card. */
+#define PAYOUT_TIME 2.0
+
+/* Taking a mapping away and giving it back. A touch's price is a guess until some are measured. */
 #define WATCH_SECONDS 10e-6
 #define FIRST_PRICE 300e-6
+#define PRICED_TOUCHES 16
 
-/* The sampler cannot tell shorter gaps apart. */
-#define LEAST_GAP 0.002
-#define FIRST_GAP 0.02
+/* In touches, what a chunk's worth of lasting room earns. A touch costs about six reads in place,
+ * so this is a small part of what the room saves. */
+#define ROOM_EARNS 12
 
-/* "In good time", in gaps. A pause of the job counts for one at most, so no loop looks silent. */
+/* In gaps. No loop outlasts the first two, and use that is random but even seldom outlasts the
+ * third. After the last, a sign of use counts for half. */
+#define ENTRY_PATIENCE 1.75
 #define PATIENCE 2.5
-#define REPEAT_PATIENCE 20
+#define LONG_PATIENCE 8
+#define USE_MEMORY 200
 
-/* Launches are seen when they are queued, which may be long before they run. */
+/* In seconds. Launches are seen when they are queued, which may be long before they run. */
 #define EXPLAINED_PATIENCE 1.0
-
-/* In seconds: how long findings are trusted. */
 #define HIDDEN_MEMORY 2.0
-#define GAIN_MEMORY 2.0
-#define USE_MEMORY 2.0
+#define LONGEST_LAUNCH 0.5
 
-/* About three standard errors of the difference between the two shares. */
-#define MOST_NOISE 0.15
-#define FINDINGS_KEPT 32
-
+#define TRUSTED_SILENCE 0.75
 #define SIGNS_NEEDED 3
 #define FAILURES_PER_HALVING 16
-#define MOST_HALVINGS 5
+#define MOST_HALVINGS 4
 #define LOOP_FAILURES 32
-#define MOST_REACH 4
+
+/* A wrong trial costs a fault and a wrong entry nothing, so only entries spread far at once. */
+#define TRIAL_REACH 4
+#define FIRST_ENTRY_REACH 6
+#define ENTRY_REACH 24
 
 /* In one round. Even a watch that is never touched costs the sampler a few driver calls. */
 #define MOST_DRAWS 8
+#define MOST_TRIALS 32
 
 struct scout scout_new(unsigned touches_needed)
 {
+    struct purse purse = {.funds = SAVINGS, .spent = FIRST_PRICE, .touches = 1};
     return (struct scout){
-        .clock = HIDDEN_MEMORY,
-        .gap = FIRST_GAP,
-        .reuse = 1,
-        .regret = 1,
+        .clock = 1,
+        .gap = 1,
+        .launch_seconds = LONGEST_LAUNCH,
+        .lasting = 0.5,
         .touches_needed = MAX(touches_needed, 1),
         .lap = 1,
-        .probes = {.funds = PROBE_SAVINGS, .price = FIRST_PRICE},
-        .entries = {.funds = ENTRY_SAVINGS, .price = FIRST_PRICE},
+        .samples = purse,
+        .moves = purse,
     };
 }
 
+/* From 0 to 1. */
 static double scatter(uint64_t word)
 {
     for (int round = 0; round < 2; round++)
@@ -70,203 +79,245 @@ static void blend(double *mean, double sample, double weight)
     *mean += (sample - *mean) * weight;
 }
 
-static bool is_entry(enum role role)
-{
-    return role == ROLE_ENTRY || role == ROLE_TRIAL;
-}
-
 static struct purse *purse_for(struct scout *scout, enum role role)
 {
-    return is_entry(role) ? &scout->entries : &scout->probes;
+    return role_lets_in(role) ? &scout->moves : &scout->samples;
 }
 
-static double affordable(const struct purse *purse)
+static double price(const struct purse *purse)
 {
-    return purse->funds / purse->price - (double)purse->standing;
+    return MAX(purse->spent / purse->touches, WATCH_SECONDS);
 }
 
-static bool finds_hidden_work(const struct scout *scout)
+static void earn(struct purse *purse, double seconds)
 {
-    return scout->signs >= SIGNS_NEEDED && scout->clock - scout->hidden < HIDDEN_MEMORY;
+    purse->funds = MAX(purse->funds, MIN(purse->funds + seconds, MAX(SAVINGS, 2 * price(purse))));
 }
 
-/* Less what chance could explain: both figures are exact in a loop, and noisy if use is random. */
-static double gain(const struct scout *scout)
+bool scout_finds_hidden_work(const struct scout *scout)
 {
-    double noise = MIN(3 * (1 - scout->reuse), MOST_NOISE);
-    return MAX(scout->reuse - scout->regret - noise, 0);
-}
-
-double scout_share(const struct scout *scout)
-{
-    unsigned halvings = MIN(scout->wasted / FAILURES_PER_HALVING, MOST_HALVINGS);
-    return MAX(gain(scout), ENTRY_SHARE / (1U << halvings));
-}
-
-bool scout_is_gaining(const struct scout *scout)
-{
-    return finds_hidden_work(scout) && gain(scout) > ENTRY_SHARE;
-}
-
-size_t scout_trials_left(const struct scout *scout)
-{
-    return finds_hidden_work(scout) ? (size_t)MAX(affordable(&scout->entries), 0) : 0;
+    return scout->signs >= SIGNS_NEEDED && scout->seconds - scout->hidden < HIDDEN_MEMORY;
 }
 
 bool scout_sees_loop(const struct scout *scout)
 {
-    return scout->failures >= LOOP_FAILURES;
+    return scout->failures >= LOOP_FAILURES && scout_finds_hidden_work(scout);
 }
 
-static void earn(struct purse *purse, double seconds, double most)
+static void reward(struct scout *scout, double seconds)
 {
-    purse->funds = MIN(purse->funds + seconds, MAX(most, 2 * purse->price));
-    if (!purse->touched)
-        return;
-    double price = MAX(purse->spent / (double)purse->touched, WATCH_SECONDS);
-    blend(&purse->price, price, MIN((double)purse->touched / 8, 1));
-    purse->spent = 0;
-    purse->touched = 0;
+    double funds = scout->moves.funds + seconds;
+    scout->moves.funds = MIN(funds, MOST_EARNINGS);
+    scout->bank = MIN(scout->bank + funds - scout->moves.funds, MOST_EARNINGS);
 }
 
-void scout_advance(struct scout *scout, double seconds)
+void scout_advance(struct scout *scout, uint64_t launches, double seconds)
 {
-    seconds = MIN(seconds, scout->gap);
-    scout->clock += seconds;
-    if (scout->regret < scout->reuse)
-        blend(&scout->regret, scout->reuse, MIN(seconds / GAIN_MEMORY, 1));
-    double share = scout_share(scout);
-    earn(&scout->probes, seconds * PROBE_SHARE, PROBE_SAVINGS);
-    earn(&scout->entries, seconds * share, MAX(SAVING_TIME * share, ENTRY_SAVINGS));
+    unsigned halvings = MIN(scout->wasted / FAILURES_PER_HALVING, MOST_HALVINGS);
+    seconds = MIN(seconds, LONGEST_LAUNCH);
+    scout->seconds += seconds;
+    blend(&scout->launch_seconds, seconds / (double)launches, 1.0 / 4);
+    /* A burst of launches has only been queued. */
+    scout->clock += MIN((double)launches, scout->gap);
+    double payout = scout->bank * seconds / PAYOUT_TIME;
+    scout->bank -= payout;
+    reward(scout, payout);
+    earn(&scout->samples, seconds * SAMPLE_SHARE);
+    earn(&scout->moves, seconds * TRIAL_SHARE / (1U << halvings));
 }
 
 void scout_charge(struct scout *scout, enum role role, double seconds)
 {
     struct purse *purse = purse_for(scout, role);
-    purse->funds -= seconds;
+    /* An entry was paid for when its room was found. */
+    purse->funds -= role == ROLE_ENTRY ? 0 : seconds;
     purse->spent += seconds;
+    /* Trials are begun only with funds in hand, so any more debt is left from better times. */
+    scout->moves.funds = MAX(scout->moves.funds, -2 * price(&scout->moves));
+}
+
+static void count_touch(struct purse *purse)
+{
+    if (++purse->touches < 2 * PRICED_TOUCHES)
+        return;
+    purse->touches /= 2;
+    purse->spent /= 2;
 }
 
 static void end_watch(struct scout *scout, struct watch *watch)
 {
     struct purse *purse = purse_for(scout, watch->role);
     purse->standing -= watch->role && purse->standing;
+    scout->trials -= watch->role == ROLE_TRIAL && scout->trials;
     watch->role = ROLE_NONE;
 }
 
 static void begin_watch(struct scout *scout, struct watch *watch, enum role role)
 {
     struct purse *purse = purse_for(scout, role);
-    purse->funds -= WATCH_SECONDS;
+    purse->funds -= role == ROLE_ENTRY ? 0 : WATCH_SECONDS;
     purse->standing++;
+    scout->trials += role == ROLE_TRIAL;
     watch->role = role;
     watch->since = scout->clock;
-    if (is_entry(role))
+    if (role_lets_in(role))
         watch->lap = scout->lap;
 }
 
-/* The clock runs slow while the gap is too short, so the gap is measured by the wall. */
-static void note_gap(struct scout *scout, double waited)
+static int shortest_first(const void *left, const void *right)
 {
-    blend(&scout->reuse, waited <= PATIENCE * scout->gap, 1.0 / FINDINGS_KEPT);
-    blend(&scout->gap, MIN(MAX(waited, LEAST_GAP), 2 * scout->gap), 1.0 / 4);
+    double a = *(const double *)left, b = *(const double *)right;
+    return (a > b) - (a < b);
+}
+
+/* A third of the way up, since it is the hotter chunks that are worth bringing in. */
+static void note_gap(struct scout *scout, uint64_t waited)
+{
+    scout->gaps[scout->gap_count++ % SCOUT_GAPS] = MAX((double)waited, 1);
+    size_t count = MIN(scout->gap_count, SCOUT_GAPS);
+    double sorted[SCOUT_GAPS];
+    memcpy(sorted, scout->gaps, sizeof sorted);
+    qsort(sorted, count, sizeof *sorted, shortest_first);
+    scout->gap = sorted[(count - 1) / 3];
 }
 
 static void note_trial(struct scout *scout, bool touched)
 {
-    blend(&scout->regret, touched, 1.0 / FINDINGS_KEPT);
     scout->failures = touched ? MIN(scout->failures + 1, UINT16_MAX) : 0;
     scout->wasted = MIN(scout->wasted + 1, scout->failures);
+    /* Where silence seldom lasts, what was let in is seldom much hotter. */
+    double touches = ROOM_EARNS * scout->lasting * scout->lasting - 1;
+    if (!touched)
+        reward(scout, touches * price(&scout->moves));
+    else if (scout->failures % (2 * LOOP_FAILURES) == 0)
+        scout->bank /= 2;
 }
 
-#define NEIGHBOURS_FOREACH(place, reach, each)                                                     \
-    for (struct watch *each = (place).watches + (place).index - MIN((place).index, reach);         \
-         each < (place).watches + MIN((place).index + (reach) + 1, (place).count); each++)
+static void note_sequel(struct scout *scout, bool touched)
+{
+    blend(&scout->lasting, !touched, 1.0 / 16);
+}
 
 /* A run of like findings widens as it goes. */
-static uint8_t next_reach(const struct watch *watch)
+static uint8_t next_reach(const struct watch *watch, unsigned first, unsigned most)
 {
-    return watch->reach ? MIN(2 * watch->reach, MOST_REACH) : 1;
+    return MIN(MAX(2U * watch->reach, first), most);
 }
 
-static void spread_use(const struct scout *scout, struct place place, uint8_t reach)
+/* Visits the neighbours on each side, nearest first, until the visitor returns false. */
+static void spread(const struct scout *scout, struct place place, size_t reach,
+                   bool (*visit)(const struct scout *, const struct watch *from, struct watch *to))
 {
-    NEIGHBOURS_FOREACH (place, MOST_REACH, each) {
-        if (each->resident && !each->reach)
-            each->seen = scout->clock - PATIENCE * scout->gap;
-    }
-    NEIGHBOURS_FOREACH (place, reach, each) {
-        if (!each->resident && !each->role &&
-            scout->clock - each->since > 2 * PATIENCE * scout->gap)
-            each->reach = reach;
-    }
+    struct watch *from = &place.watches[place.index];
+    for (size_t i = 1; i <= MIN(reach, place.index) && visit(scout, from, from - i);)
+        i++;
+    for (size_t i = 1; i <= reach && place.index + i < place.count && visit(scout, from, from + i);)
+        i++;
 }
 
-static void spread_silence(const struct watch *silent, struct place place, uint8_t reach)
+/* A weaker sign than a touch of its own, so that it does not stop a silence from spreading. */
+static bool vouch(const struct scout *scout, const struct watch *from, struct watch *to)
 {
-    NEIGHBOURS_FOREACH (place, reach, each) {
-        if (each->resident && !each->explained && each->seen < silent->since)
-            each->reach = reach;
-    }
+    (void)from;
+    if (to->resident && !to->reach)
+        to->seen = MAX(to->seen, scout->clock - LONG_PATIENCE * scout->gap);
+    return to->resident;
+}
+
+static bool invite(const struct scout *scout, const struct watch *from, struct watch *to)
+{
+    (void)scout;
+    if (!to->resident && !to->role)
+        to->reach = next_reach(from, FIRST_ENTRY_REACH, ENTRY_REACH);
+    return true;
+}
+
+static bool suspect(const struct scout *scout, const struct watch *from, struct watch *to)
+{
+    (void)scout;
+    if (to->explained || to->seen >= from->since)
+        return false;
+    if (to->resident)
+        to->reach = next_reach(from, 1, TRIAL_REACH);
+    return true;
 }
 
 static void note_entry(struct scout *scout, struct place place, enum role role)
 {
     struct watch *watch = &place.watches[place.index];
-    scout->hidden = scout->clock;
-    if (role == ROLE_TRIAL && watch->touches == 1)
+    if (role == ROLE_TRIAL)
         note_trial(scout, true);
+    else if (role == ROLE_SEQUEL)
+        note_sequel(scout, true);
+    else
+        scout->hidden = scout->seconds;
     if (watch->touches < scout->touches_needed) {
         begin_watch(scout, watch, ROLE_ENTRY);
         return;
     }
     watch->wanted = true;
-    watch->since = scout->clock;
-    spread_use(scout, place, role == ROLE_ENTRY ? next_reach(watch) : 0);
+    if (role == ROLE_TRIAL)
+        spread(scout, place, TRIAL_REACH, vouch);
+    else
+        spread(scout, place, next_reach(watch, FIRST_ENTRY_REACH, ENTRY_REACH), invite);
     watch->reach = 0;
 }
 
-void scout_touched(struct scout *scout, struct place place, double waited)
+void scout_touched(struct scout *scout, struct place place, uint64_t waited)
 {
     struct watch *watch = &place.watches[place.index];
     enum role role = watch->role;
     if (!role)
         return;
-    purse_for(scout, role)->touched++;
+    count_touch(purse_for(scout, role));
     end_watch(scout, watch);
     watch->touches++;
-    if (is_entry(role)) {
+    watch->seen = scout->clock;
+    if (role_lets_in(role)) {
         note_entry(scout, place, role);
     } else if (watch->explained) {
-        scout->signs -= scout->signs && !finds_hidden_work(scout);
+        scout->signs -= scout->signs && !scout_finds_hidden_work(scout);
     } else if (role == ROLE_SAMPLE) {
         begin_watch(scout, watch, ROLE_REPEAT);
     } else {
         note_gap(scout, waited);
         scout->signs = MIN(scout->signs + 1, SIGNS_NEEDED);
-        scout->hidden = scout->clock;
+        scout->hidden = scout->seconds;
+        watch->reach = 1;
     }
-    watch->seen = scout->clock;
 }
 
+/* A short watch catches mostly what is hottest. */
 static double patience_for(const struct scout *scout, const struct watch *watch)
 {
-    double seconds = (watch->role == ROLE_REPEAT ? REPEAT_PATIENCE : PATIENCE) * scout->gap;
-    return watch->explained ? MAX(seconds, EXPLAINED_PATIENCE) : seconds;
+    double gaps = watch->role == ROLE_ENTRY ? ENTRY_PATIENCE : PATIENCE;
+    if (watch->role == ROLE_REPEAT || watch->role == ROLE_SEQUEL)
+        gaps = LONG_PATIENCE;
+    return MAX(gaps * scout->gap,
+               watch->explained ? EXPLAINED_PATIENCE / scout->launch_seconds : 0);
 }
 
-bool scout_expire(struct scout *scout, struct place place)
+bool scout_expire(struct scout *scout, struct place place, uint64_t waited)
 {
     struct watch *watch = &place.watches[place.index];
-    if (!watch->role || scout->clock - watch->since <= patience_for(scout, watch))
+    enum role role = watch->role;
+    if (!role || scout->clock - watch->since <= patience_for(scout, watch))
         return false;
-    if (watch->role == ROLE_SAMPLE)
+    if (role == ROLE_SAMPLE)
         scout->wasted = 0;
-    if (watch->role == ROLE_REPEAT)
-        note_gap(scout, scout->clock - watch->since);
-    if (watch->role == ROLE_TRIAL) {
+    else if (role == ROLE_REPEAT)
+        note_gap(scout, waited);
+    else if (role == ROLE_SEQUEL)
+        note_sequel(scout, false);
+    if (role == ROLE_TRIAL) {
         note_trial(scout, false);
-        spread_silence(watch, place, next_reach(watch));
+        spread(scout, place, next_reach(watch, 1, TRIAL_REACH), suspect);
+    }
+    /* Those picked at random show what silence is worth, and all do while that is in doubt. */
+    if (role == ROLE_TRIAL && (!watch->reach || scout->lasting < TRUSTED_SILENCE)) {
+        watch->role = ROLE_SEQUEL;
+        scout->trials -= scout->trials > 0;
+        return false;
     }
     end_watch(scout, watch);
     watch->reach = 0;
@@ -279,19 +330,31 @@ void scout_moved(struct scout *scout, struct watch *watch, bool try_it)
     end_watch(scout, watch);
     watch->wanted = false;
     watch->touches = 0;
-    /* It may run into debt, or entries would leave nothing to learn their worth with. */
-    if (try_it && !watch->explained && finds_hidden_work(scout) &&
-        scout->entries.funds > -SAVING_TIME * scout_share(scout))
+    if (try_it && !watch->explained && scout_finds_hidden_work(scout) && scout->moves.funds > 0)
         begin_watch(scout, watch, ROLE_TRIAL);
     else
         watch->reach = 0;
 }
 
-void scout_begin_round(struct scout *scout)
+size_t scout_trials_due(const struct scout *scout, size_t shortfall)
 {
-    scout->lap += !scout->entries.idle;
-    scout->probes.standing = scout->probes.idle = 0;
-    scout->entries.standing = scout->entries.idle = 0;
+    if (!scout_finds_hidden_work(scout))
+        return 0;
+    double affordable = scout->moves.funds / price(&scout->moves) - (double)scout->trials;
+    /* Suspects are far more often right, so few are picked at random while any might turn up. */
+    size_t picks = howmany(shortfall, 2);
+    picks = picks > scout->trials ? picks - scout->trials : 0;
+    return (size_t)MAX(
+        MIN(affordable, (double)MIN(MIN(scout->suspects + picks, shortfall), MOST_TRIALS)), 0);
+}
+
+void scout_begin_round(struct scout *scout, size_t room)
+{
+    scout->lap += !scout->moves.idle;
+    scout->samples.standing = scout->samples.idle = 0;
+    scout->moves.standing = scout->moves.idle = 0;
+    scout->suspects = scout->trials = 0;
+    scout->room = room;
 }
 
 static bool is_idle(const struct watch *watch)
@@ -307,30 +370,38 @@ static bool awaits_turn(const struct scout *scout, const struct watch *watch)
 void scout_count(struct scout *scout, const struct watch *watch)
 {
     purse_for(scout, watch->role)->standing += watch->role != ROLE_NONE;
-    scout->probes.idle += is_idle(watch);
-    scout->entries.idle += awaits_turn(scout, watch);
+    scout->moves.standing += watch->wanted;
+    scout->samples.idle += is_idle(watch);
+    scout->moves.idle += awaits_turn(scout, watch);
+    scout->suspects += watch->resident && watch->reach;
+    scout->trials += watch->role == ROLE_TRIAL;
 }
 
-/* Picks at random, since chunks in a row would all say the same. Keeps `spare` watches in hand. */
-static bool draw(struct scout *scout, const struct purse *purse, double spare)
+/* Picks at random, since chunks in a row would all say the same. */
+static bool draw(struct scout *scout, const struct purse *purse, double places)
 {
-    double places = MIN(affordable(purse) - spare, MOST_DRAWS);
-    return places >= 1 && scatter(++scout->random) * (double)purse->idle < places;
+    places = MIN(places - (double)purse->standing, MOST_DRAWS);
+    return places > 0 && scatter(++scout->random) * (double)purse->idle < places;
+}
+
+static enum role role_for(struct scout *scout, const struct watch *watch)
+{
+    bool may_enter =
+        !watch->explained && scout_finds_hidden_work(scout) && scout->moves.standing < scout->room;
+    if (may_enter && watch->reach)
+        return ROLE_ENTRY;
+    if (draw(scout, &scout->samples, scout->samples.funds / price(&scout->samples) - 1))
+        return ROLE_SAMPLE;
+    /* A quarter of the room is left for neighbours. */
+    if (may_enter && awaits_turn(scout, watch) &&
+        draw(scout, &scout->moves, 0.75 * (double)scout->room))
+        return ROLE_ENTRY;
+    return ROLE_NONE;
 }
 
 void scout_assign(struct scout *scout, struct watch *watch)
 {
-    if (!is_idle(watch))
-        return;
-    bool may_enter = finds_hidden_work(scout) && !watch->explained;
-    enum role role = ROLE_NONE;
-    if (may_enter && watch->reach && scout_is_gaining(scout) && affordable(&scout->entries) > 0)
-        role = ROLE_ENTRY;
-    else if (draw(scout, &scout->probes, 0))
-        role = ROLE_SAMPLE;
-    else if (may_enter && awaits_turn(scout, watch) &&
-             draw(scout, &scout->entries, scout->entries.funds / scout->entries.price / 2))
-        role = ROLE_ENTRY;
+    enum role role = is_idle(watch) ? role_for(scout, watch) : ROLE_NONE;
     if (!role)
         return;
     watch->touches = 0;
@@ -340,12 +411,14 @@ void scout_assign(struct scout *scout, struct watch *watch)
 double scout_heat(const struct scout *scout, struct place place, double seconds)
 {
     const struct watch *watch = &place.watches[place.index];
+    double passes = seconds / (scout->gap * scout->launch_seconds);
     if (!watch->resident)
-        return watch->wanted ? seconds / scout->gap : 0;
+        return watch->wanted ? passes : 0;
     if (watch->reach)
         return 0;
-    /* Those that have given no sign are tried in a scattered order. */
+    /* Chunks of like age are tried in a scattered order. */
+    double blur = 1 + scatter(place.index + 1);
     if (watch->seen <= 0)
-        return scout->signs ? 1e-6 * (1 + scatter(place.index + 1)) : 0;
-    return seconds / scout->gap * USE_MEMORY / (USE_MEMORY + MAX(scout->clock - watch->seen, 0));
+        return 1e-6 * blur;
+    return passes / (1 + blur * (scout->clock - watch->seen) / (USE_MEMORY * scout->gap));
 }

@@ -113,10 +113,12 @@ static struct candidate *room_for(size_t count)
     return candidates;
 }
 
+/* Nothing is known of the time before we listened. */
 static float idle_seconds(const struct range *range, size_t chunk, uint64_t now)
 {
     uint64_t used_at = range->heat ? range->heat[chunk].used_at : 0;
-    return used_at ? (float)less_or_zero(now, used_at) / SECOND : FLT_MAX;
+    used_at = MAX(used_at, MAX(range->created_at, range->device->spilled_at));
+    return (float)less_or_zero(now, used_at) / SECOND;
 }
 
 static struct candidate *list_candidates(struct device *device, size_t *count)

@@ -35,12 +35,13 @@
 
 /* What the events have said about a chunk. */
 struct hearsay {
-    uint64_t trapped_at;
+    uint64_t trapped_at; /* in launches */
     uint32_t faults;
     float claimed; /* the passes that arguments had earned it by then */
     uint8_t trap;
     uint8_t news; /* a verdict */
     bool touched;
+    bool set; /* the trap has yet to be touched */
 };
 
 struct watches {
@@ -53,16 +54,16 @@ static struct lookout {
     struct scout scout;
     uint64_t launches, alive_at, hidden_at;
     uint64_t doors_checked_at;
-    uint64_t suspect_bytes;
     uint64_t door_bytes; /* behind the doors that stand */
-    uint64_t door_room;  /* for more */
-    bool doors, touched, news, lost;
-    uint32_t batch_faults[ROLE_TRIAL + 1];
+    size_t trials_due;
+    uint64_t door_room; /* for more */
+    bool doors, news, lost;
+    uint32_t batch_faults[ROLE_COUNT];
 } lookouts[MAX_DEVICES];
 
 static struct uvm_queue queue;
 static atomic_bool heard;
-static uint64_t now;
+static uint64_t now, launches;
 
 static struct {
     uint64_t began;
@@ -132,7 +133,7 @@ static void end_batch(uint64_t time)
     uint64_t length = BATCH_LATENCY + MIN(less_or_zero(time, batch.began), LONGEST_BATCH);
     for (; batch.devices; batch.devices &= batch.devices - 1) {
         struct lookout *lookout = &lookouts[__builtin_ctzll(batch.devices)];
-        for (enum role role = ROLE_SAMPLE; role <= ROLE_TRIAL; role++) {
+        for (enum role role = ROLE_SAMPLE; role < ROLE_COUNT; role++) {
             scout_charge(&lookout->scout, role,
                          (double)length / SECOND * lookout->batch_faults[role] / batch.faults);
             lookout->batch_faults[role] = 0;
@@ -150,7 +151,7 @@ static void take_for_chunk(const struct uvm_event *event, struct range *range, s
         hearsay->faults++;
         if (!hearsay->trap)
             return;
-        hearsay->touched = lookout->touched = true;
+        hearsay->touched = true;
         lookout->batch_faults[watch->role]++;
         batch.devices |= DEVICE_BIT(range->device->ordinal);
     }
@@ -176,11 +177,18 @@ static void take(const struct uvm_event *event)
         take_for_chunk(event, range, (event->address - range->base) / range->device->chunk_bytes);
 }
 
+static uint64_t count_launches(void)
+{
+    return gate_total(TALLY_KERNELS) + gate_total(TALLY_GRAPHS);
+}
+
 bool faults_gather(void)
 {
     if (!heard)
         return false;
     now = wall_now();
+    /* First, so that the events include those of all the work that these launches followed. */
+    launches = count_launches();
     index_hold();
     counter_add(COUNTER_fault_events, uvm_queue_read(&queue, take));
     index_release();
@@ -209,7 +217,8 @@ static float claimed(const struct range *range, size_t chunk)
     return range->heat ? range->heat[chunk].earned : 0;
 }
 
-static void review_touch(struct lookout *lookout, struct range *range, size_t chunk)
+static void review_touch(struct lookout *lookout, struct range *range, size_t chunk,
+                         uint64_t waited)
 {
     struct hearsay *hearsay = &range->watches->hearsay[chunk];
     struct watch *watch = &range->watches->of[chunk];
@@ -222,10 +231,9 @@ static void review_touch(struct lookout *lookout, struct range *range, size_t ch
     if (hearsay->trap == TRAP_DOOR)
         scout_charge(&lookout->scout, ROLE_ENTRY,
                      (double)chunk_size(range, chunk) / model_of(range->device)->rates.link);
-    scout_touched(&lookout->scout, place_of(range, chunk),
-                  (double)(now - hearsay->trapped_at) / SECOND);
+    scout_touched(&lookout->scout, place_of(range, chunk), waited);
     if (hearsay->trap == TRAP_PROBE)
-        hearsay->trapped_at = 0;
+        hearsay->set = false;
     hearsay->touched = false;
 }
 
@@ -245,30 +253,39 @@ static bool review_chunk(struct lookout *lookout, struct range *range, size_t ch
     struct hearsay *hearsay = &range->watches->hearsay[chunk];
     struct watch *watch = &range->watches->of[chunk];
     bool touched = hearsay->touched;
+    uint64_t waited = less_or_zero(lookout->launches, hearsay->trapped_at);
     watch->explained = is_explained(lookout, range, chunk);
     if (touched)
-        review_touch(lookout, range, chunk);
+        review_touch(lookout, range, chunk, waited);
     else if (watch->role && lookout->lost)
         forget_trap(lookout, watch, hearsay);
-    else if (watch->role && scout_expire(&lookout->scout, place_of(range, chunk)))
+    else if (watch->role && scout_expire(&lookout->scout, place_of(range, chunk), waited))
         range->watches->doubted |=
             watch->explained && claimed(range, chunk) > hearsay->claimed + FALSE_PASSES;
     if (hearsay->trap == TRAP_DOOR && !touched)
         lookout->door_bytes += chunk_size(range, chunk);
-    if (watch->resident && watch->reach)
-        lookout->suspect_bytes += chunk_size(range, chunk);
     return touched && watch->wanted;
 }
 
 static void advance(struct lookout *lookout)
 {
-    uint64_t launches = gate_total(TALLY_KERNELS) + gate_total(TALLY_GRAPHS);
-    if (launches == lookout->launches && !lookout->touched)
+    if (launches == lookout->launches)
         return;
-    scout_advance(&lookout->scout, (double)(now - lookout->alive_at) / SECOND);
+    scout_advance(&lookout->scout, launches - lookout->launches,
+                  (double)(now - lookout->alive_at) / SECOND);
     lookout->launches = launches;
     lookout->alive_at = now;
-    lookout->touched = false;
+}
+
+/* In chunks, of the room that is cleared ahead of need. */
+static size_t shortfall(struct device *device)
+{
+    if (!scout_finds_hidden_work(&lookouts[device->ordinal].scout))
+        return 0;
+    uint64_t room = hbm_tier.room(device);
+    return room < device_spilled(device)
+               ? less_or_zero(device->capacity / CLEARED_PART, room) / device->chunk_bytes
+               : 0;
 }
 
 bool faults_review(struct device *device)
@@ -277,7 +294,7 @@ bool faults_review(struct device *device)
         return false;
     struct lookout *lookout = lookout_of(device);
     advance(lookout);
-    lookout->suspect_bytes = lookout->door_bytes = 0;
+    lookout->door_bytes = 0;
     bool wanted = false;
     struct range *range;
     DL_FOREACH (device->ranges, range) {
@@ -286,7 +303,8 @@ bool faults_review(struct device *device)
             wanted |= review_chunk(lookout, range, i);
     }
     lookout->lost = false;
-    return wanted || lookout->news;
+    lookout->trials_due = scout_trials_due(&lookout->scout, shortfall(device));
+    return wanted || lookout->news || lookout->trials_due;
 }
 
 bool faults_have_news(const struct device *device)
@@ -320,22 +338,22 @@ void faults_describe(struct candidate *candidate)
     candidate->heat = (float)scout_heat(&lookout->scout, place_of(range, candidate->index),
                                         EPOCHS_OF_HEAT * sweep);
     candidate->proven = watch->wanted;
+    candidate->unsure = true;
     if (watch->seen > 0)
-        candidate->idle = MIN(candidate->idle, (float)(lookout->scout.clock - watch->seen));
+        candidate->idle = MIN(candidate->idle, (float)((lookout->scout.clock - watch->seen) *
+                                                       lookout->scout.launch_seconds));
 }
 
 void faults_advise(const struct device *device, struct snapshot *snapshot)
 {
     const struct lookout *lookout = &lookouts[device->ordinal];
-    snapshot->lasting_room = less_or_zero(snapshot->lasting_room, lookout->door_bytes);
-    if (!is_heard(device) || !scout_is_gaining(&lookout->scout))
-        return;
-    uint64_t cleared = device->capacity / CLEARED_PART;
-    uint64_t affordable = scout_trials_left(&lookout->scout) * device->chunk_bytes;
-    snapshot->clearing =
-        MIN(MIN(lookout->suspect_bytes, affordable), less_or_zero(cleared, snapshot->room));
-    if (snapshot->lasting_room < device_spilled(device))
-        snapshot->lasting_room = less_or_zero(snapshot->lasting_room, cleared);
+    uint64_t promised = lookout->door_bytes, cleared = device->capacity / CLEARED_PART;
+    if (is_heard(device) && scout_finds_hidden_work(&lookout->scout) &&
+        snapshot->room < device_spilled(device)) {
+        snapshot->clearing = lookout->trials_due * device->chunk_bytes;
+        promised = MAX(promised, cleared);
+    }
+    snapshot->lasting_room = less_or_zero(snapshot->lasting_room, promised);
 }
 
 uint64_t faults_moved(const struct candidate *moved)
@@ -367,7 +385,7 @@ static bool may_open_doors(const struct device *device)
 
 static enum trap trap_for(struct lookout *lookout, enum role role, uint64_t bytes)
 {
-    if ((role != ROLE_ENTRY && role != ROLE_TRIAL) || lookout->door_room < bytes)
+    if (!role_lets_in(role) || lookout->door_room < bytes)
         return role ? TRAP_PROBE : TRAP_NONE;
     lookout->door_room -= bytes;
     return TRAP_DOOR;
@@ -377,10 +395,13 @@ static void set_trap(struct lookout *lookout, struct range *range, size_t chunk)
 {
     struct hearsay *hearsay = &range->watches->hearsay[chunk];
     enum role role = range->watches->of[chunk].role;
-    if (role ? hearsay->trapped_at != 0 : !hearsay->trap)
+    if (role ? hearsay->set : !hearsay->trap)
         return;
     hearsay->trap = trap_for(lookout, role, chunk_size(range, chunk));
-    hearsay->trapped_at = role ? wall_now() : 0;
+    hearsay->set = role;
+    /* The round takes time, and what has been launched during it has met no trap. */
+    hearsay->trapped_at = count_launches();
+    range->watches->of[chunk].since += (double)(hearsay->trapped_at - lookout->launches);
     hearsay->claimed = claimed(range, chunk);
     counter_add(COUNTER_probes, role != ROLE_NONE);
     engine_of(range->device)->trap(range, chunk, hearsay->trap);
@@ -404,7 +425,8 @@ void faults_watch(struct device *device)
     if (lookout->doors && lookout->scout.signs)
         hbm_free_bytes(device, &free_bytes);
     lookout->door_room = less_or_zero(free_bytes, lookout->door_bytes);
-    scout_begin_round(&lookout->scout);
+    scout_begin_round(&lookout->scout,
+                      lookout->scout.signs ? hbm_tier.room(device) / device->chunk_bytes : 0);
     struct range *range;
     DL_FOREACH (device->ranges, range) {
         for (size_t i = 0, count = watched_chunks(range); i < count; i++)

@@ -33,6 +33,7 @@ struct device {
     uint64_t hbm_peak;  /* the most held there since the sampler last looked */
     device_set readers; /* the devices that its memory is mapped for */
     _Atomic bool has_spilled;
+    uint64_t spilled_at; /* when it last went from nothing spilled to something */
     struct memory_source hbm;
     _Atomic uint64_t usable;  /* under the managed engine: the HBM thought to be free or ours */
     _Atomic uint64_t vacated; /* the bytes of chunks that are so marked */

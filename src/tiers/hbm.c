@@ -4,7 +4,9 @@
  * small we leave some of it for them. */
 static uint64_t headroom(const struct device *device)
 {
-    return device->has_spilled ? MAX(device->card.bytes / 100, device->card.granularity) : 0;
+    /* Less will do with managed memory, which the driver can evict if it must. */
+    uint64_t part = device->card.bytes / (device->managed ? 400 : 100);
+    return device->has_spilled ? MAX(part, device->card.granularity) : 0;
 }
 
 uint64_t hbm_allowance(const struct device *device)

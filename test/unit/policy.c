@@ -72,11 +72,12 @@ Test(planner, what_has_not_idled_long_enough_leaves_only_for_headroom)
     cr_expect_eq(verdict_of(all, 0), VERDICT_HEADROOM);
 }
 
-Test(planner, only_the_cold_is_cleared_ahead_of_need)
+Test(planner, only_the_unsure_is_cleared_ahead_of_need)
 {
     struct snapshot snapshot = full_card();
     snapshot.clearing = 2 * CHUNK;
-    struct candidate all[] = {chunk(0, true, 0.01F, CHUNK), chunk(1, true, 0, CHUNK)};
+    struct candidate all[] = {chunk(0, true, 0, CHUNK), chunk(1, true, 5, CHUNK)};
+    all[1].unsure = true;
     cr_expect_eq(planner_decide(&snapshot, all, COUNT(all)), 1);
     cr_expect_eq(verdict_of(all, 1), VERDICT_COLD);
 }

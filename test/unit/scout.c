@@ -6,6 +6,7 @@
 
 #define CHUNKS 768
 #define CARD 512
+#define CLEARED (CARD / 16)
 #define HBM_READ 0.7e-6
 #define LINK_READ 41e-6
 #define FAULT 260e-6
@@ -13,9 +14,9 @@
 
 static struct scout scout;
 static struct watch watches[CHUNKS];
-static double watched_at[CHUNKS];
+static uint64_t watched_at[CHUNKS], launches;
 static double wall, stalled;
-static size_t swaps;
+static size_t swaps, room;
 static uint64_t state = 5;
 
 static void begin(void)
@@ -38,7 +39,7 @@ static void move(size_t index)
     scout_moved(&scout, &watches[index], !watches[index].resident);
 }
 
-static void swap_in(size_t index)
+static void send_coldest_out(void)
 {
     size_t victim = CHUNKS;
     for (size_t i = 0; i < CHUNKS; i++) {
@@ -47,24 +48,28 @@ static void swap_in(size_t index)
             victim = i;
     }
     move(victim);
-    move(index);
+    room++;
     swaps++;
 }
 
 static void place_and_watch(void)
 {
     for (size_t i = 0; i < CHUNKS; i++) {
-        scout_expire(&scout, place(i));
-        if (watches[i].wanted)
-            swap_in(i);
+        scout_expire(&scout, place(i), launches - watched_at[i]);
+        if (watches[i].wanted) {
+            cr_assert(room--, "chunk %zu came in with no room for it", i);
+            move(i);
+        }
     }
-    scout_begin_round(&scout);
+    for (size_t due = scout_trials_due(&scout, CLEARED - room); due; due--)
+        send_coldest_out();
+    scout_begin_round(&scout, room);
     for (size_t i = 0; i < CHUNKS; i++)
         scout_count(&scout, &watches[i]);
     for (size_t i = 0; i < CHUNKS; i++) {
         scout_assign(&scout, &watches[i]);
         if (watches[i].since == scout.clock)
-            watched_at[i] = wall;
+            watched_at[i] = launches;
     }
 }
 
@@ -84,11 +89,12 @@ static size_t step(bool (*is_read)(size_t index))
     }
     seconds = seconds > LEAST_STEP ? seconds : LEAST_STEP;
     wall += seconds;
-    scout_advance(&scout, seconds);
+    launches++;
+    scout_advance(&scout, 1, seconds);
     for (size_t i = 0; i < CHUNKS; i++) {
         if (touched[i]) {
             scout_charge(&scout, watches[i].role, FAULT);
-            scout_touched(&scout, place(i), wall - watched_at[i]);
+            scout_touched(&scout, place(i), launches - watched_at[i]);
         }
     }
     place_and_watch();
@@ -152,7 +158,7 @@ Test(scout, a_hot_set_is_found_after_a_long_loop)
 Test(scout, a_loop_after_a_hot_set_soon_stops_the_moves)
 {
     run(last_quarter_card, 1);
-    run(everything, 2);
+    run(everything, 3);
     run(everything, 5);
     cr_expect_lt(stalled, 0.02 * 5);
 }
@@ -172,17 +178,18 @@ Test(scout, what_arguments_explain_is_never_let_in)
     cr_expect_eq(swaps, 0);
 }
 
-Test(scout, a_pause_of_the_job_is_not_silence)
+Test(scout, a_pause_and_a_burst_of_launches_are_not_silence)
 {
     run(everything, 1);
     size_t index = 0;
     while (!watches[index].resident)
         index++;
-    scout.entries.funds = 1;
+    scout.moves.funds = 1;
     move(index);
     cr_assert_eq(watches[index].role, ROLE_TRIAL);
-    scout_advance(&scout, 3600);
-    cr_expect_not(scout_expire(&scout, place(index)));
+    scout_advance(&scout, 1000, 3600);
+    scout_expire(&scout, place(index), 1000);
+    cr_expect_eq(watches[index].role, ROLE_TRIAL);
 }
 
 Test(scout, an_entry_waits_for_the_touches_asked_for)
@@ -190,7 +197,7 @@ Test(scout, an_entry_waits_for_the_touches_asked_for)
     scout = scout_new(3);
     watches[CARD].role = ROLE_ENTRY;
     for (int touch = 1; touch <= 3; touch++) {
-        scout_touched(&scout, place(CARD), 0.01);
+        scout_touched(&scout, place(CARD), 1);
         cr_expect_eq(watches[CARD].wanted, touch == 3);
     }
 }
