@@ -1,5 +1,6 @@
 /* The mapped engine: a range is a reservation, backed chunk by chunk from any tier. */
 #include "base/message.h"
+#include "base/options.h"
 #include "base/tables.h"
 #include "engine/engine.h"
 #include "engine/remap.h"
@@ -72,6 +73,10 @@ static uint64_t hbm_share(struct device *device, uint64_t bytes, enum spill spil
 {
     if (spill == SPILL_WHOLE)
         return 0;
+    /* What is small and comes late is usually scratch, which kernels reread the most. */
+    if (device_spilled(device) && options_get()->policy == POLICY_AUTO &&
+        hbm_can_lend(device, bytes))
+        return bytes;
     uint64_t room =
         device->has_spilled ? hbm_tier.room(device) : MIN(hbm_allowance(device), device->capacity);
     return MIN(bytes, room);

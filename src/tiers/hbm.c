@@ -29,6 +29,13 @@ static uint64_t hbm_room(struct device *device)
     return MIN(less_or_zero(free_bytes, headroom(device)), hbm_allowance(device));
 }
 
+bool hbm_can_lend(struct device *device, uint64_t bytes)
+{
+    uint64_t free_bytes;
+    return bytes <= MIN(device->chunk_bytes, hbm_allowance(device)) &&
+           !driver_free_bytes(&free_bytes) && bytes + headroom(device) / 4 <= free_bytes;
+}
+
 static CUresult hbm_acquire(struct device *device, uint64_t bytes, memory_handle *handle)
 {
     if (bytes > hbm_allowance(device))

@@ -12,4 +12,8 @@ uint64_t hbm_allowance(const struct device *device);
 /* How much must leave the card to give the driver its headroom back. */
 uint64_t hbm_deficit(const struct device *device);
 
+/* Whether a small allocation may have part of that headroom, which the sampler will then restore.
+ */
+bool hbm_can_lend(struct device *device, uint64_t bytes);
+
 #endif

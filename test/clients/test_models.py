@@ -38,6 +38,7 @@ def test_llama_generates_at_1_3_cards(launcher, record_property):
 
 @pytest.mark.gpu
 def test_a_pretrained_model_generates_at_1_3_cards(launcher):
+    launcher.card *= 2  # transformers cannot load on a card of under 1.2 GiB
     script = launcher.job("pretrained", "generate")
     pooled, native = launcher.pooled(script), launcher.reference(script)
     assert pooled.succeed().answer == native.succeed().answer

@@ -98,6 +98,17 @@ static void headroom(void)
     AWAIT(native_free_bytes() >= card / 100 / 2, sleep_ms(5));
 }
 
+static void scratch_borrows_headroom(void)
+{
+    gpu_open();
+    CU(cuDeviceTotalMem(&card, gpu.device));
+    allocate(card + card / 8);
+    for (int i = 0; i < 20; i++) {
+        AWAIT(native_free_bytes() >= card / 100 / 2, sleep_ms(5));
+        CHECK_EQ(native_in_hbm(allocate(GRANULE), GRANULE), GRANULE);
+    }
+}
+
 static void cap_holds_on_a_larger_card(void)
 {
     job_open();
@@ -154,6 +165,9 @@ const struct test_case placement_cases[] = {
      .run = whole_card,
      {"VRAMPOOL_HBM", "VRAMPOOL_TIERS=host=8G"},
      .alone = true},
+    {.name = "placement/scratch-borrows-headroom",
+     .run = scratch_borrows_headroom,
+     {"CUDASIM_HBM=2G"}},
     {.name = "placement/cap-holds", .run = cap_holds_on_a_larger_card, {CAPPED_CARD}},
     {0},
 };
