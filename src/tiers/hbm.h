@@ -21,4 +21,8 @@ void hbm_found_full(struct device *device);
 /* Takes all that is free beyond VRAMPOOL_HBM, for good. Nothing else holds plain paging to it. */
 void hbm_hold_excess(struct device *device);
 
+/* Whether a small allocation may have part of that headroom, which the sampler will then restore.
+ */
+bool hbm_can_lend(struct device *device, uint64_t bytes);
+
 #endif
