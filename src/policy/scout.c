@@ -33,6 +33,7 @@
 
 /* In seconds. Launches are seen when they are queued, which may be long before they run. */
 #define EXPLAINED_PATIENCE 1.0
+#define CHECK_INTERVAL 0.25
 #define HIDDEN_MEMORY 2.0
 #define LONGEST_LAUNCH 0.5
 
@@ -101,7 +102,9 @@ bool scout_finds_hidden_work(const struct scout *scout)
 
 bool scout_sees_loop(const struct scout *scout)
 {
-    return scout->failures >= LOOP_FAILURES && scout_finds_hidden_work(scout);
+    /* At first, arguments of earlier work may be keeping the cold chunks from their trials. */
+    return scout->failures >= LOOP_FAILURES && scout_finds_hidden_work(scout) &&
+           scout->seconds - scout->hidden_since > HIDDEN_MEMORY;
 }
 
 static void reward(struct scout *scout, double seconds)
@@ -281,6 +284,8 @@ void scout_touched(struct scout *scout, struct place place, uint64_t waited)
         begin_watch(scout, watch, ROLE_REPEAT);
     } else {
         note_gap(scout, waited);
+        if (!scout_finds_hidden_work(scout))
+            scout->hidden_since = scout->seconds;
         scout->signs = MIN(scout->signs + 1, SIGNS_NEEDED);
         scout->hidden = scout->seconds;
         watch->reach = 1;
@@ -390,7 +395,8 @@ static enum role role_for(struct scout *scout, const struct watch *watch)
         !watch->explained && scout_finds_hidden_work(scout) && scout->moves.standing < scout->room;
     if (may_enter && watch->reach)
         return ROLE_ENTRY;
-    if (draw(scout, &scout->samples, scout->samples.funds / price(&scout->samples) - 1))
+    if ((!watch->explained || scout->seconds >= scout->next_check) &&
+        draw(scout, &scout->samples, scout->samples.funds / price(&scout->samples) - 1))
         return ROLE_SAMPLE;
     /* A quarter of the room is left for neighbours. */
     if (may_enter && awaits_turn(scout, watch) &&
@@ -404,6 +410,8 @@ void scout_assign(struct scout *scout, struct watch *watch)
     enum role role = is_idle(watch) ? role_for(scout, watch) : ROLE_NONE;
     if (!role)
         return;
+    if (watch->explained)
+        scout->next_check = scout->seconds + CHECK_INTERVAL;
     watch->touches = 0;
     begin_watch(scout, watch, role);
 }

@@ -190,17 +190,24 @@ bool faults_gather(void)
     /* First, so that the events include those of all the work that these launches followed. */
     launches = count_launches();
     index_hold();
-    counter_add(COUNTER_fault_events, uvm_queue_read(&queue, take));
+    size_t events = uvm_queue_read(&queue, take);
     index_release();
+    counter_add(COUNTER_fault_events, events);
     uint64_t dropped = uvm_queue_dropped(&queue);
     counter_add(COUNTER_dropped_events, dropped);
-    bool lately = false;
+    DEVICE_FOREACH (device)
+        lookout_of(device)->lost |= dropped > 0;
+    return events > 0;
+}
+
+bool faults_are_steering(void)
+{
     DEVICE_FOREACH (device) {
-        struct lookout *lookout = lookout_of(device);
-        lookout->lost |= dropped > 0;
-        lately |= now - lookout->hidden_at < LATELY;
+        const struct lookout *lookout = &lookouts[device->ordinal];
+        if (lookout->hidden_at && now - lookout->hidden_at < LATELY)
+            return true;
     }
-    return lately;
+    return false;
 }
 
 static bool is_explained(const struct lookout *lookout, const struct range *range, size_t chunk)

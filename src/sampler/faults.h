@@ -11,8 +11,11 @@
 bool faults_start(void);
 bool faults_are_heard(void);
 
-/* Takes in the events so far. Returns whether they have lately shown work that arguments do not. */
+/* Takes in the events so far, and returns whether there were any. */
 bool faults_gather(void);
+
+/* Whether they have lately shown work that arguments do not. */
+bool faults_are_steering(void);
 
 /* Draws conclusions from them. Returns whether placement should be looked at without delay. */
 bool faults_review(struct device *device);

@@ -63,17 +63,19 @@ static bool run_round(bool urgent)
 {
     static uint64_t next_listen;
     uint64_t worked = thread_time();
+    /* A fault spoils the timing of its launch, as a move does. */
+    if (faults_gather() && !brisk_tick && signals_are_wanted())
+        listen_after_move();
     if (signals_are_wanted() && wall_now() >= next_listen) {
         listen_gather();
         next_listen =
             wall_now() + MAX(brisk_tick ? TICK : 0, REST_PER_WORK * (thread_time() - worked));
     }
-    brisk_tick = faults_gather() ? BRISK_TICK : 0;
     bool again = false;
     DEVICE_FOREACH (device)
         again |= tend(device, urgent);
-    if (brisk_tick)
-        brisk_tick = MAX(BRISK_TICK, BRISK_REST_PER_WORK * (thread_time() - worked));
+    brisk_tick =
+        faults_are_steering() ? MAX(BRISK_TICK, BRISK_REST_PER_WORK * (thread_time() - worked)) : 0;
     return again;
 }
 
