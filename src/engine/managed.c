@@ -116,7 +116,9 @@ static bool back_all(struct device *device, uint64_t new_bytes)
 
 static CUresult allocate(struct range *range, size_t resident)
 {
-    CUresult result = memory_allocate_managed(range->bytes, &range->base);
+    CUresult result = context_stock(range->device->context, 0);
+    if (!result)
+        result = memory_allocate_managed(range->bytes, &range->base);
     if (result || !gives_hints())
         return result;
     result = place(range, resident);

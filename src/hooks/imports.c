@@ -137,6 +137,18 @@ static bool registers_pages_itself(const struct dl_phdr_info *object)
            (is_named(object, "libibverbs.so") && !access("/dev/infiniband", F_OK));
 }
 
+static int stop_if_it_registers(struct dl_phdr_info *object, size_t size, void *unused)
+{
+    (void)size;
+    (void)unused;
+    return registers_pages_itself(object);
+}
+
+bool imports_can_register_pages(void)
+{
+    return dl_iterate_phdr(stop_if_it_registers, NULL);
+}
+
 static bool audit_object(const struct dl_phdr_info *object)
 {
     if (registers_pages_itself(object)) {

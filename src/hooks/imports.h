@@ -8,6 +8,9 @@
  * sampler's thread. */
 bool imports_are_known(void);
 
+/* Whether a library is loaded that can hand pages to other hardware with no call to CUDA. */
+bool imports_can_register_pages(void);
+
 /* A library opened with RTLD_DEEPBIND binds to the driver and to libc ahead of us. Call the first
  * before such a library is opened. From then on the second points new libraries' imports at us. */
 void imports_expect_deep_binding(void);

@@ -2,9 +2,11 @@
  * own answers describe one chunk, and would call a spilled one host memory, or all of it managed.
  */
 #include "base/deadline.h"
+#include "base/message.h"
 #include "heap/heap.h"
 #include "heap/retire.h"
 #include "hooks/call.h"
+#include "hooks/imports.h"
 #include "hooks/sharing.h"
 
 /* Clear of the driver's own identifiers, which count up from 1. */
@@ -43,6 +45,16 @@ CUresult hook_address_range(const struct call *call)
     return CUDA_SUCCESS;
 }
 
+/* Told that it is ordinary memory, an RDMA library would register pages that can move. */
+static bool must_admit_to_managed(const struct allocation *found)
+{
+    if (!found->device->managed || !imports_can_register_pages())
+        return false;
+    MESSAGE_ONCE("an RDMA library is loaded, and GPUDirect cannot use managed memory: pointers "
+                 "will say that they are managed; VRAMPOOL_ENGINE=mapped avoids this");
+    return true;
+}
+
 /* The rest are the driver's to answer, among them whether legacy IPC and hardware decompression
  * work on this memory: they do not. */
 static void correct(const struct allocation *found, CUpointer_attribute attribute, void *data)
@@ -66,7 +78,7 @@ static void correct(const struct allocation *found, CUpointer_attribute attribut
         *(unsigned *)data = found->device->card.rdma && !found->device->managed;
         break;
     case CU_POINTER_ATTRIBUTE_IS_MANAGED:
-        *(unsigned *)data = 0;
+        *(unsigned *)data = must_admit_to_managed(found);
         break;
     case CU_POINTER_ATTRIBUTE_HOST_POINTER:
     case CU_POINTER_ATTRIBUTE_ALLOWED_HANDLE_TYPES:

@@ -102,9 +102,7 @@ bool scout_finds_hidden_work(const struct scout *scout)
 
 bool scout_sees_loop(const struct scout *scout)
 {
-    /* At first, arguments of earlier work may be keeping the cold chunks from their trials. */
-    return scout->failures >= LOOP_FAILURES && scout_finds_hidden_work(scout) &&
-           scout->seconds - scout->hidden_since > HIDDEN_MEMORY;
+    return scout->failures >= LOOP_FAILURES && scout_finds_hidden_work(scout);
 }
 
 static void reward(struct scout *scout, double seconds)
@@ -284,8 +282,6 @@ void scout_touched(struct scout *scout, struct place place, uint64_t waited)
         begin_watch(scout, watch, ROLE_REPEAT);
     } else {
         note_gap(scout, waited);
-        if (!scout_finds_hidden_work(scout))
-            scout->hidden_since = scout->seconds;
         scout->signs = MIN(scout->signs + 1, SIGNS_NEEDED);
         scout->hidden = scout->seconds;
         watch->reach = 1;

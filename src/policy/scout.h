@@ -68,14 +68,13 @@ struct scout {
     double clock;
     double seconds; /* for which the job has been busy */
     double launch_seconds;
-    double gap;          /* between the touches of a chunk in use */
-    double lasting;      /* the share of silent trials that stay silent */
-    double hidden;       /* `seconds` when a touch on the host last had no argument to explain it */
-    double hidden_since; /* and when a run of them began */
-    double next_check;   /* of a chunk that arguments do explain */
-    unsigned signs;      /* of such touches */
-    unsigned failures;   /* trials in a row that were touched */
-    unsigned wasted;     /* those since a sample was last silent */
+    double gap;        /* between the touches of a chunk in use */
+    double lasting;    /* the share of silent trials that stay silent */
+    double hidden;     /* `seconds` when a touch on the host last had no argument to explain it */
+    double next_check; /* of a chunk that arguments do explain */
+    unsigned signs;    /* of such touches */
+    unsigned failures; /* trials in a row that were touched */
+    unsigned wasted;   /* those since a sample was last silent */
     unsigned touches_needed;
     double gaps[SCOUT_GAPS]; /* the latest that were measured */
     size_t gap_count;

@@ -27,8 +27,9 @@
 /* Of VRAMPOOL_MOVE_RATE's bytes, this many seconds' worth can be saved up. */
 #define SAVED_SECONDS 0.25
 
-/* A job is said to have too much hot data once it has had for this long. */
-#define CROWDED_TIME (300 * MILLISECOND)
+/* A job is said to have too much hot data once it has had for this long. That outlasts what
+ * arguments wrongly claim, which faults take a second or two to disprove. */
+#define CROWDED_TIME (2500 * MILLISECOND)
 
 #define MOST_PASSES 1e9
 

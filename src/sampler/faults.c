@@ -325,7 +325,6 @@ enum verdict faults_news(const struct range *range, size_t chunk)
         return VERDICT_STAY;
     enum verdict news = range->watches->hearsay[chunk].news;
     range->watches->hearsay[chunk].news = VERDICT_STAY;
-    lookouts[range->device->ordinal].news = false;
     /* Word of an arrival that its fault has already told of. */
     return news == VERDICT_FAULT && range->chunks[chunk].tier == TIER_HBM ? VERDICT_STAY : news;
 }
@@ -424,6 +423,7 @@ void faults_watch(struct device *device)
     if (!is_heard(device) || !device->context)
         return;
     struct lookout *lookout = lookout_of(device);
+    lookout->news = false;
     if (now - lookout->doors_checked_at > LATELY) {
         lookout->doors = may_open_doors(device);
         lookout->doors_checked_at = now;
