@@ -31,6 +31,8 @@
     X(cuMemSetAccess)                                                                              \
     X(cuMemUnmap)                                                                                  \
     X(cuMemcpyAsync)                                                                               \
+    X(cuCtxSynchronize)                                                                            \
+    X(cuStreamQuery)                                                                               \
     X(cuStreamCreate)                                                                              \
     X(cuStreamSynchronize)                                                                         \
     X(cuThreadExchangeStreamCaptureMode)

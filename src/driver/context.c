@@ -112,13 +112,18 @@ struct context *context_current(void)
     return context ? context : adopt_primary();
 }
 
-void context_before_end(void)
+/* The lock is not kept, since the driver's call waits for running work. */
+void context_before_end(struct context *context)
 {
     pthread_rwlock_wrlock(&list_lock);
+    context->ending = true;
+    pthread_rwlock_unlock(&list_lock);
 }
 
 void context_after_end(struct context *context, bool ended)
 {
+    pthread_rwlock_wrlock(&list_lock);
+    context->ending = false;
     if (ended && !context->ended) {
         LL_DELETE(live, context);
         LL_PREPEND(ended_records, context);
@@ -231,6 +236,13 @@ CUresult event_record(CUevent event, CUstream stream)
 CUresult event_query(CUevent event)
 {
     return cu.cuEventQuery(event);
+}
+
+CUresult event_poll(const struct context *context, CUevent event)
+{
+    if (context->ended)
+        return CUDA_ERROR_CONTEXT_IS_DESTROYED;
+    return context->ending ? CUDA_ERROR_NOT_READY : event_query(event);
 }
 
 CUresult event_seconds(CUevent start, CUevent end, double *seconds)

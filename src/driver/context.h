@@ -17,7 +17,9 @@ struct context {
     CUcontext handle;
     CUdevice ordinal;
     bool primary;
+    _Atomic bool ending; /* a call that may destroy it is under way: leave its events alone */
     _Atomic bool ended;
+    _Atomic unsigned attachments; /* by cuCtxAttach */
     struct context *next;
 
     pthread_mutex_t lock; /* for the lanes and the events */
@@ -49,7 +51,7 @@ struct context *context_add(CUcontext handle, bool primary);
 
 /* Brackets a call that may destroy a context, so that nobody uses its events meanwhile. The second
  * forgets the context if the call destroyed it. */
-void context_before_end(void);
+void context_before_end(struct context *context);
 void context_after_end(struct context *context, bool ended);
 bool context_primary_is_active(CUdevice ordinal);
 
@@ -69,6 +71,10 @@ void event_return(struct context *context, CUevent event);
 
 CUresult event_record(CUevent event, CUstream stream);
 CUresult event_query(CUevent event);
+
+/* event_query, for a thread that holds the contexts and may outlive this one. */
+CUresult event_poll(const struct context *context, CUevent event);
+
 CUresult event_seconds(CUevent start, CUevent end, double *seconds);
 
 #endif

@@ -20,7 +20,7 @@ struct watched_stream {
 /* Keeps a watched stream alive while it is marked. Taken after the hold on the contexts. */
 static pthread_mutex_t streams_lock = PTHREAD_MUTEX_INITIALIZER;
 
-static CUresult add_mark(struct drain *drain, struct context *context, CUevent *event)
+static CUresult mark_context(struct drain *drain, struct context *context)
 {
     struct drain_mark *mark = calloc(1, sizeof *mark);
     if (!mark)
@@ -28,48 +28,45 @@ static CUresult add_mark(struct drain *drain, struct context *context, CUevent *
     mark->context = context;
     LL_PREPEND(drain->marks, mark);
     CUresult result = event_take_or_create(context, &mark->event);
-    *event = mark->event;
+    return result ? result : cu.cuCtxRecordEvent(context->handle, mark->event);
+}
+
+/* No events: one on the legacy stream would make every blocking stream wait for all the others,
+ * long after we had given up, and recording one blocks while its stream is full. */
+static CUresult query_streams(const struct context *context)
+{
+    CUresult result = cu.cuStreamQuery(CU_STREAM_LEGACY);
+    pthread_mutex_lock(&streams_lock);
+    for (struct watched_stream *each = context->streams; each && !result; each = each->hh.next)
+        result = cu.cuStreamQuery(each->stream);
+    if (!result && context->orphans)
+        result = cu.cuStreamQuery(context->orphans);
+    pthread_mutex_unlock(&streams_lock);
     return result;
 }
 
-static CUresult mark_stream(struct drain *drain, struct context *context, CUstream stream)
-{
-    CUevent event;
-    CUresult result = add_mark(drain, context, &event);
-    return result ? result : event_record(event, stream);
-}
-
-static CUresult mark_streams(struct drain *drain, struct context *context)
+static CUresult settle_without_mark(const struct context *context, bool awaited)
 {
     CUresult result = context_push(context);
     if (result)
         return result;
-    result = mark_stream(drain, context, CU_STREAM_LEGACY);
-    pthread_mutex_lock(&streams_lock);
-    for (struct watched_stream *each = context->streams; each && !result; each = each->hh.next)
-        result = mark_stream(drain, context, each->stream);
-    if (!result && context->orphans)
-        result = mark_stream(drain, context, context->orphans);
-    pthread_mutex_unlock(&streams_lock);
+    result = awaited ? cu.cuCtxSynchronize() : query_streams(context);
     context_pop();
     return result;
 }
 
-static CUresult mark_context(struct drain *drain, struct context *context)
-{
-    if (drain_needs_streams())
-        return mark_streams(drain, context);
-    CUevent event;
-    CUresult result = add_mark(drain, context, &event);
-    return result ? result : cu.cuCtxRecordEvent(context->handle, event);
-}
-
-CUresult drain_begin(struct drain *drain)
+CUresult drain_begin(struct drain *drain, device_set awaited)
 {
     CUresult result = CUDA_SUCCESS;
     drain->marks = NULL;
-    for (struct context *each = contexts_hold(); each && !result; each = each->next)
-        result = mark_context(drain, each);
+    for (struct context *each = contexts_hold(); each && !result; each = each->next) {
+        if (each->ending)
+            result = CUDA_ERROR_NOT_READY;
+        else if (drain_needs_streams())
+            result = settle_without_mark(each, awaited & DEVICE_BIT(each->ordinal));
+        else
+            result = mark_context(drain, each);
+    }
     contexts_release();
     return result;
 }
@@ -77,7 +74,7 @@ CUresult drain_begin(struct drain *drain)
 static CUresult poll_mark(const struct drain_mark *mark)
 {
     contexts_hold();
-    CUresult result = mark->context->ended ? CUDA_SUCCESS : event_query(mark->event);
+    CUresult result = mark->context->ended ? CUDA_SUCCESS : event_poll(mark->context, mark->event);
     contexts_release();
     return result;
 }

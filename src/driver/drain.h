@@ -10,16 +10,18 @@ struct drain {
 };
 
 /* Marks all that every context has been given so far. This would ruin an open capture: the caller
- * keeps them out. Whatever it returns, end the drain. */
-CUresult drain_begin(struct drain *drain);
+ * keeps them out. CUDA_ERROR_NOT_READY means that it cannot be done now. Whatever it returns, end
+ * the drain. `awaited` names the devices that the caller will wait for with no deadline. */
+CUresult drain_begin(struct drain *drain, device_set awaited);
 
 /* Waits for the marks on these devices. CUDA_ERROR_NOT_READY at the deadline. */
 CUresult drain_wait(struct drain *drain, device_set devices, uint64_t deadline);
 
 void drain_end(struct drain *drain);
 
-/* A driver before 12.5 cannot mark a whole context. The legacy stream's mark covers every blocking
- * stream, and the others must be reported here. Returns false if one could not be recorded. */
+/* A driver before 12.5 cannot mark a context, so there a drain begins only once every stream is
+ * idle. The legacy stream answers for all blocking streams, and the others must be reported here.
+ */
 bool drain_needs_streams(void);
 bool drain_watch_stream(struct context *context, CUstream stream);
 

@@ -91,6 +91,13 @@ CUresult memory_free(CUdeviceptr address)
     return cu.cuMemFree(address);
 }
 
+void memory_wait_as_free_does(void)
+{
+    CUdeviceptr token;
+    if (!memory_allocate(1, &token))
+        memory_free(token);
+}
+
 CUresult memory_register(void *pages, uint64_t bytes, CUdeviceptr *address)
 {
     CUresult result = cu.cuMemHostRegister(

@@ -30,6 +30,9 @@ CUresult memory_unmap(CUdeviceptr address, uint64_t bytes);
 CUresult memory_allocate(uint64_t bytes, CUdeviceptr *address);
 CUresult memory_free(CUdeviceptr address);
 
+/* Waits for the current context as cuMemFree does, which is legal during a relaxed capture. */
+void memory_wait_as_free_does(void);
+
 CUresult memory_register(void *pages, uint64_t bytes, CUdeviceptr *address);
 void memory_unregister(void *pages);
 

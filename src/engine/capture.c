@@ -77,11 +77,11 @@ void capture_context_ended(const struct context *context)
     }
 }
 
-CUresult capture_begin_drain(struct drain *drain)
+CUresult capture_begin_drain(struct drain *drain, device_set awaited)
 {
     *drain = (struct drain){0};
     pthread_rwlock_rdlock(&lock);
-    CUresult result = capture_is_open() ? CUDA_ERROR_NOT_READY : drain_begin(drain);
+    CUresult result = capture_is_open() ? CUDA_ERROR_NOT_READY : drain_begin(drain, awaited);
     pthread_rwlock_unlock(&lock);
     return result;
 }

@@ -17,6 +17,6 @@ void capture_ended(CUstream stream);
 void capture_context_ended(const struct context *context);
 
 /* drain_begin, or CUDA_ERROR_NOT_READY while a capture is open. */
-CUresult capture_begin_drain(struct drain *drain);
+CUresult capture_begin_drain(struct drain *drain, device_set awaited);
 
 #endif

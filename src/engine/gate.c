@@ -133,7 +133,12 @@ static bool seats_empty(uint64_t deadline)
 static bool drained(uint64_t deadline)
 {
     struct drain drain;
-    CUresult result = drain_begin(&drain);
+    CUresult result;
+    while ((result = drain_begin(&drain, 0)) == CUDA_ERROR_NOT_READY) {
+        drain_end(&drain);
+        if (atomic_load(&stopped) || !deadline_pause(closed_since, deadline))
+            return false;
+    }
     if (!result) {
         do
             result = drain_wait(&drain, ALL_DEVICES, MIN(deadline, wall_now() + STOP_CHECK));

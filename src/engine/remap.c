@@ -2,6 +2,7 @@
 
 #include "base/deadline.h"
 #include "base/message.h"
+#include "base/size.h"
 #include "engine/gate.h"
 #include "tiers/hbm.h"
 
@@ -211,7 +212,12 @@ static bool prepare(struct batch *batch, struct move *moves, size_t count)
         const struct move *move = &moves[tried];
         if (move->to == TIER_HBM)
             continue;
-        if (tier_acquire(device, move->to, size_of(move), &handles[tried]))
+        CUresult result = tier_acquire(device, move->to, size_of(move), &handles[tried]);
+        if (result == CUDA_ERROR_OUT_OF_MEMORY && !any)
+            MESSAGE_ONCE("the host budget is full, so hot data cannot change places with cold: it "
+                         "needs %s to spare",
+                         size_format(device->chunk_bytes).text);
+        if (result)
             break;
         needed -= (int64_t)size_of(move);
         any = true;

@@ -1,9 +1,11 @@
 #include "heap/heap.h"
 
+#include "base/deadline.h"
 #include "base/options.h"
 #include "heap/report.h"
 #include "heap/slab.h"
 #include "tiers/hbm.h"
+#include "tiers/host.h"
 
 #include <stdlib.h>
 
@@ -65,8 +67,10 @@ static CUresult place_spilled(struct allocation *allocation)
     bool had_spilled = atomic_exchange(&device->has_spilled, true);
     CUresult result = place_pooled(
         allocation, options_get()->policy == POLICY_FIRST_FIT ? SPILL_WHOLE : SPILL_EXCESS);
-    if (result)
+    if (result) {
         device->has_spilled = had_spilled;
+        host_trim(device, DEADLINE_NEVER);
+    }
     return result;
 }
 

@@ -15,7 +15,15 @@
 static struct queue {
     struct allocation *waiting;      /* oldest first */
     _Atomic uint64_t issued, served; /* tickets */
+    struct attempt *_Atomic unfinished;
 } queues[MAX_DEVICES];
+
+/* A drain that covers the frees up to a ticket. One that runs out of time is kept: a new one would
+ * also cover all the work submitted since, and on a busy GPU none would ever finish. */
+struct attempt {
+    struct drain drain;
+    uint64_t ticket;
+};
 
 bool retire_is_pending(const struct device *device)
 {
@@ -50,28 +58,67 @@ static void release_through(struct device *device, uint64_t ticket)
     device_leave(device);
 }
 
-/* Waits for `awaited` however long they take, and then for all GPUs with this patience. */
-static CUresult collect(struct device *device, device_set awaited, uint64_t patience)
+static void discard(struct attempt *attempt)
 {
-    uint64_t ticket = queues[device->ordinal].issued;
-    CUstreamCaptureMode mode = driver_relax();
-    struct drain drain;
-    CUresult result = capture_begin_drain(&drain);
+    if (attempt)
+        drain_end(&attempt->drain);
+    free(attempt);
+}
+
+static CUresult begin_attempt(const struct queue *queue, device_set awaited, struct attempt **begun)
+{
+    struct attempt *attempt = malloc(sizeof *attempt);
+    if (!attempt)
+        return CUDA_ERROR_NOT_READY;
+    attempt->ticket = queue->issued;
+    CUresult result = capture_begin_drain(&attempt->drain, awaited);
+    if (result)
+        discard(attempt);
+    else
+        *begun = attempt;
+    return result;
+}
+
+/* Waits for `awaited` however long they take, and then for all GPUs with this patience. */
+static CUresult finish_attempt(struct device *device, struct attempt *attempt, device_set awaited,
+                               uint64_t patience)
+{
+    CUresult result = drain_wait(&attempt->drain, awaited, DEADLINE_NEVER);
     if (!result)
-        result = drain_wait(&drain, awaited, DEADLINE_NEVER);
+        result = drain_wait(&attempt->drain, ~awaited, wall_now() + patience);
     if (!result)
-        result = drain_wait(&drain, ~awaited, wall_now() + patience);
-    drain_end(&drain);
-    driver_restore(mode);
-    if (!result)
-        release_through(device, ticket);
-    return result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result;
+        release_through(device, attempt->ticket);
+    struct attempt *none = NULL;
+    if (result != CUDA_ERROR_NOT_READY ||
+        !atomic_compare_exchange_strong(&queues[device->ordinal].unfinished, &none, attempt))
+        discard(attempt);
+    return result;
 }
 
 void retire_collect(struct device *device, uint64_t patience)
 {
-    if (retire_is_pending(device))
-        collect(device, 0, patience);
+    struct queue *queue = &queues[device->ordinal];
+    if (!retire_is_pending(device) && !queue->unfinished)
+        return;
+    CUstreamCaptureMode mode = driver_relax();
+    struct attempt *attempt = atomic_exchange(&queue->unfinished, NULL);
+    if ((!attempt || !finish_attempt(device, attempt, 0, patience)) && retire_is_pending(device) &&
+        !begin_attempt(queue, 0, &attempt))
+        finish_attempt(device, attempt, 0, patience);
+    driver_restore(mode);
+}
+
+static CUresult collect_as_free_does(struct device *device, device_set readers)
+{
+    CUstreamCaptureMode mode = driver_relax();
+    struct attempt *attempt;
+    CUresult result = begin_attempt(&queues[device->ordinal], readers, &attempt);
+    if (!result)
+        result = finish_attempt(device, attempt, readers, PATIENCE_FOR_OTHER_GPUS);
+    else if (result == CUDA_ERROR_NOT_READY)
+        memory_wait_as_free_does(); /* the release can be put off, but programs count on the wait */
+    driver_restore(mode);
+    return result == CUDA_ERROR_NOT_READY ? CUDA_SUCCESS : result;
 }
 
 struct allocation *retire_begin(CUdeviceptr address)
@@ -111,7 +158,7 @@ CUresult retire_pooled(struct allocation *allocation, bool wait)
     enqueue(allocation, "freed");
     device_set readers = device->readers;
     device_leave(device);
-    return wait ? collect(device, readers, PATIENCE_FOR_OTHER_GPUS) : CUDA_SUCCESS;
+    return wait ? collect_as_free_does(device, readers) : CUDA_SUCCESS;
 }
 
 static struct allocation *next_owned(const struct context *context, CUdeviceptr from)

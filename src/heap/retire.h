@@ -11,8 +11,7 @@ struct allocation *retire_begin(CUdeviceptr address);
 /* Ends that for a native allocation, which the driver has freed or has refused to. */
 void retire_native(struct allocation *allocation, bool freed);
 
-/* Ends it for a pooled one. With `wait` this waits for the GPU as cuMemFree does, unless a capture
- * is open. */
+/* Ends it for a pooled one. With `wait` this waits for the GPU as cuMemFree does. */
 CUresult retire_pooled(struct allocation *allocation, bool wait);
 
 /* Retires all that a destroyed context owned. The caller holds the device's lock. */

@@ -11,8 +11,14 @@ struct slab {
     uint64_t taken[]; /* a bit for each slot */
 };
 
-struct size_class {
+/* Registered pages go with the context that registered them, so contexts do not share slabs. */
+struct class_key {
     uint64_t slot_bytes;
+    const struct context *context;
+};
+
+struct size_class {
+    struct class_key key;
     struct slab *open;
     UT_hash_handle hh;
 };
@@ -26,14 +32,14 @@ static uint64_t slot_bytes_for(uint64_t bytes)
     return roundup(bytes, step);
 }
 
-static struct size_class *class_for(const struct device *device, uint64_t slot_bytes)
+static struct size_class *class_for(const struct device *device, struct class_key key)
 {
     struct size_class **table = &classes[device->ordinal], *class;
-    HASH_FIND(hh, *table, &slot_bytes, sizeof slot_bytes, class);
+    HASH_FIND(hh, *table, &key, sizeof key, class);
     if (class || !(class = calloc(1, sizeof *class)))
         return class;
-    class->slot_bytes = slot_bytes;
-    HASH_ADD(hh, *table, slot_bytes, sizeof slot_bytes, class);
+    class->key = key;
+    HASH_ADD(hh, *table, key, sizeof key, class);
     if (HASH_ADDED(class))
         return class;
     free(class);
@@ -42,7 +48,7 @@ static struct size_class *class_for(const struct device *device, uint64_t slot_b
 
 static CUresult open_slab(struct device *device, struct size_class *class, enum spill spill)
 {
-    uint32_t slots = device->card.granularity / class->slot_bytes;
+    uint32_t slots = device->card.granularity / class->key.slot_bytes;
     struct slab *slab = calloc(1, sizeof *slab + howmany(slots, 64) * sizeof(uint64_t));
     if (!slab)
         return CUDA_ERROR_OUT_OF_MEMORY;
@@ -59,7 +65,8 @@ static CUresult open_slab(struct device *device, struct size_class *class, enum 
 
 CUresult slab_take(struct allocation *allocation, enum spill spill)
 {
-    struct size_class *class = class_for(allocation->device, slot_bytes_for(allocation->bytes));
+    struct class_key key = {slot_bytes_for(allocation->bytes), allocation->context};
+    struct size_class *class = class_for(allocation->device, key);
     if (!class)
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = class->open ? CUDA_SUCCESS : open_slab(allocation->device, class, spill);
@@ -75,14 +82,14 @@ CUresult slab_take(struct allocation *allocation, enum spill spill)
         DL_DELETE(class->open, slab);
     allocation->slab = slab;
     allocation->range = slab->range;
-    allocation->address = slab->range->base + (64 * word + bit) * class->slot_bytes;
+    allocation->address = slab->range->base + (64 * word + bit) * class->key.slot_bytes;
     return CUDA_SUCCESS;
 }
 
 void slab_return(const struct allocation *allocation)
 {
     struct slab *slab = allocation->slab;
-    uint64_t slot = (allocation->address - slab->range->base) / slab->class->slot_bytes;
+    uint64_t slot = (allocation->address - slab->range->base) / slab->class->key.slot_bytes;
     slab->taken[slot / 64] &= ~((uint64_t)1 << slot % 64);
     if (!slab->free_count++)
         DL_PREPEND(slab->class->open, slab);

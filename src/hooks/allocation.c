@@ -7,10 +7,24 @@
 #include "hooks/call.h"
 #include "hooks/refusal.h"
 #include "sampler/sampler.h"
+#include "tiers/budget.h"
 #include "tiers/hbm.h"
+#include "tiers/host.h"
 
 /* For memory that is freed but not yet released, before spilling instead. */
-#define PATIENCE_WHEN_SHORT (200 * MILLISECOND)
+#define PATIENCE_WHEN_SHORT (2 * SECOND)
+
+/* The host budget is shared, but each device keeps its own spare handles. */
+static void trim_other_devices(const struct device *needy)
+{
+    DEVICE_FOREACH (device) {
+        if (device == needy)
+            continue;
+        device_enter(device, NULL);
+        host_trim(device, DEADLINE_NEVER);
+        device_leave(device);
+    }
+}
 
 static CUresult allocate_when_short(struct device *device, struct context *context, uint64_t bytes,
                                     CUdeviceptr *address)
@@ -23,6 +37,8 @@ static CUresult allocate_when_short(struct device *device, struct context *conte
     }
     if (refusal_is_due(device, bytes))
         return CUDA_ERROR_OUT_OF_MEMORY;
+    if (bytes + device->chunk_bytes > budget_room())
+        trim_other_devices(device);
     CUresult result = heap_allocate(context, bytes, true, address);
     sampler_notice(device);
     /* The program's next call may load a kernel, for which the driver needs room. */

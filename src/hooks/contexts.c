@@ -24,16 +24,40 @@ CUresult hook_context_create(const struct call *call)
 
 CUresult hook_primary_retain(const struct call *call)
 {
-    return add_context(call, true);
+    /* Not while a release is deciding whether it was the last. */
+    struct device *device = device_get(ARG(call, 1, CUdevice));
+    if (device)
+        pthread_mutex_lock(&device->lock);
+    CUresult result = add_context(call, true);
+    if (device)
+        pthread_mutex_unlock(&device->lock);
+    return result;
 }
 
-static bool always(const struct context *context)
+CUresult hook_context_attach(const struct call *call)
+{
+    CUresult result = call_forward(call);
+    struct context *context = result ? NULL : context_find(*ARG(call, 0, CUcontext *));
+    if (context)
+        context->attachments++;
+    return result;
+}
+
+static bool if_last_user(struct context *context)
+{
+    if (!context->attachments)
+        return true;
+    context->attachments--;
+    return false;
+}
+
+static bool always(struct context *context)
 {
     (void)context;
     return true;
 }
 
-static bool if_inactive(const struct context *context)
+static bool if_inactive(struct context *context)
 {
     return !context_primary_is_active(context->ordinal);
 }
@@ -41,13 +65,13 @@ static bool if_inactive(const struct context *context)
 /* The driver frees what cuMemAlloc gave a context, but leaves mappings, so those are ours to free.
  */
 static CUresult end_context(const struct call *call, struct context *context,
-                            bool (*has_ended)(const struct context *context))
+                            bool (*has_ended)(struct context *context))
 {
     struct device *device = context ? device_get(context->ordinal) : NULL;
     if (!device)
         return call_forward(call);
     pthread_mutex_lock(&device->lock);
-    context_before_end();
+    context_before_end(context);
     CUresult result = call_forward(call);
     bool ended = !result && has_ended(context);
     context_after_end(context, ended);
@@ -68,6 +92,11 @@ static CUresult end_context(const struct call *call, struct context *context,
 CUresult hook_context_destroy(const struct call *call)
 {
     return end_context(call, context_find(ARG(call, 0, CUcontext)), always);
+}
+
+CUresult hook_context_detach(const struct call *call)
+{
+    return end_context(call, context_find(ARG(call, 0, CUcontext)), if_last_user);
 }
 
 CUresult hook_primary_release(const struct call *call)

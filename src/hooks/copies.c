@@ -57,10 +57,14 @@ static CUresult copy_singly(const struct call *call, size_t count, CUstream stre
                                                  CUstream stream))
 {
     stream = call_stream(call, stream);
+    CUstreamCaptureMode mode = driver_relax();
     CUresult result = memory_finish_copies(stream);
     for (size_t i = 0; i < count && !result; i++)
         result = copy_one(call, i, stream);
-    return result ? result : memory_finish_copies(stream);
+    if (!result)
+        result = memory_finish_copies(stream);
+    driver_restore(mode);
+    return result;
 }
 
 static CUresult copy_one_linear(const struct call *call, size_t index, CUstream stream)

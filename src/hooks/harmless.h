@@ -13,7 +13,7 @@ static const char *const harmless_names[] = {
     "cuCoredumpDeregisterCompleteCallback", "cuCoredumpDeregisterStartCallback",
     "cuCoredumpGetAttribute", "cuCoredumpGetAttributeGlobal", "cuCoredumpRegisterCompleteCallback",
     "cuCoredumpRegisterStartCallback", "cuCoredumpSetAttribute", "cuCoredumpSetAttributeGlobal",
-    "cuCtxAttach", "cuCtxDisablePeerAccess", "cuCtxFromGreenCtx", "cuCtxGetApiVersion",
+    "cuCtxDisablePeerAccess", "cuCtxFromGreenCtx", "cuCtxGetApiVersion",
     "cuCtxGetCacheConfig", "cuCtxGetCurrent", "cuCtxGetDevResource", "cuCtxGetDevice",
     "cuCtxGetDevice_v2", "cuCtxGetExecAffinity", "cuCtxGetFlags", "cuCtxGetId", "cuCtxGetLimit",
     "cuCtxGetSharedMemConfig", "cuCtxGetStreamPriorityRange", "cuCtxPopCurrent",

@@ -28,15 +28,14 @@ struct progress {
 
 struct walk {
     struct progress *progress;
-    size_t at, begin, end;
+    size_t at, end;
     bool (*visit)(const struct dl_phdr_info *object); /* false ends the walk */
 };
 
 typedef bool (*import_visitor)(const struct dl_phdr_info *object, const char *name,
                                const Elf64_Rela *relocation);
 
-/* How many objects were loaded before the first with RTLD_DEEPBIND, or 0 if there has been none. */
-static atomic_size_t bound_in_order;
+static atomic_bool deep_binding_seen;
 
 static struct dynamic read_dynamic(const Elf64_Dyn *entry, Elf64_Addr base)
 {
@@ -99,7 +98,7 @@ static int visit_new_object(struct dl_phdr_info *object, size_t size, void *stat
     struct walk *walk = state;
     if (walk->progress->unloads != object->dlpi_subs)
         *walk->progress = (struct progress){0, object->dlpi_subs};
-    if (walk->at++ < walk->progress->done || walk->at <= walk->begin || walk->at > walk->end)
+    if (walk->at++ < walk->progress->done || walk->at > walk->end)
         return 0;
     walk->progress->done = walk->at;
     return !walk->visit(object);
@@ -111,6 +110,55 @@ static bool driver_has(const char *name)
     const struct link_map *driver = loader_driver();
     struct dynamic dynamic = read_dynamic(driver->l_ld, driver->l_addr);
     return dynamic.strings && memmem(dynamic.strings, dynamic.string_bytes, name, strlen(name) + 1);
+}
+
+static bool is_inside(const struct dl_phdr_info *object, const void *address)
+{
+    for (size_t i = 0; i < object->dlpi_phnum; i++) {
+        const Elf64_Phdr *segment = &object->dlpi_phdr[i];
+        if (segment->p_type == PT_LOAD &&
+            (uintptr_t)address - object->dlpi_addr - segment->p_vaddr < segment->p_memsz)
+            return true;
+    }
+    return false;
+}
+
+static const void **slot_of(const struct dl_phdr_info *object, const Elf64_Rela *relocation)
+{
+    return (const void **)(object->dlpi_addr + relocation->r_offset);
+}
+
+/* Ours, if the import is bound past us, or is not bound yet and so may be. Otherwise null. */
+static const void *replacement_for(const struct dl_phdr_info *object, const char *name,
+                                   const Elf64_Rela *relocation)
+{
+    const struct entry *entry = table_is_driver_name(name) ? table_find(name) : NULL;
+    const void *ours = entry ? (const void *)entry->wrapper : NULL;
+    const void *theirs = entry ? (const void *)table_known_real(entry) : NULL;
+    if (!strcmp(name, "dlsym")) {
+        ours = detour_dlsym;
+        theirs = (const void *)loader_dlsym();
+    } else if (!strcmp(name, "dlopen")) {
+        ours = detour_dlopen;
+        theirs = (const void *)loader_dlopen();
+    }
+    Elf64_Xword type = ELF64_R_TYPE(relocation->r_info);
+    if (!ours || !(type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT || type == R_X86_64_64))
+        return NULL;
+    const void *bound = *slot_of(object, relocation);
+    bool unbound = type == R_X86_64_JUMP_SLOT && is_inside(object, bound);
+    return unbound || (bound && bound == theirs) ? ours : NULL;
+}
+
+static bool passes_gate(const struct dl_phdr_info *object, const char *name,
+                        const Elf64_Rela *relocation)
+{
+    if (!replacement_for(object, name, relocation))
+        return true;
+    MESSAGE_ONCE("%s may call the driver unseen, since the program uses RTLD_DEEPBIND: for safety, "
+                 "data stays where it is",
+                 object->dlpi_name);
+    return false;
 }
 
 static bool is_known(const struct dl_phdr_info *object, const char *name,
@@ -145,44 +193,23 @@ static bool audit_object(const struct dl_phdr_info *object)
                      basename(object->dlpi_name));
         return false;
     }
-    return each_import(object, is_known);
+    /* One that runs from its constructor, with no dlsym after it, has not been rebound. */
+    return each_import(object, is_known) && (!deep_binding_seen || is_named(object, "libcuda.so") ||
+                                             each_import(object, passes_gate));
 }
 
 bool imports_are_known(void)
 {
     static struct progress progress;
-    return !dl_iterate_phdr(visit_new_object,
-                            &(struct walk){&progress, 0, 0, SIZE_MAX, audit_object});
-}
-
-static const void *replacement_for(const char *name)
-{
-    const struct entry *entry = table_is_driver_name(name) ? table_find(name) : NULL;
-    if (entry)
-        return (const void *)entry->wrapper;
-    if (!strcmp(name, "dlopen"))
-        return detour_dlopen;
-    return strcmp(name, "dlsym") ? NULL : detour_dlsym;
-}
-
-/* A pointer in the library's data is the library's to change, and it may have done so. */
-static bool holds_driver_address(const void *const *slot, const char *name)
-{
-    const struct entry *entry = table_find(name);
-    if (entry)
-        return *slot == (const void *)table_known_real(entry);
-    return *slot == (const void *)loader_dlsym() || *slot == (const void *)loader_dlopen();
+    return !dl_iterate_phdr(visit_new_object, &(struct walk){&progress, 0, SIZE_MAX, audit_object});
 }
 
 static bool rebind_import(const struct dl_phdr_info *object, const char *name,
                           const Elf64_Rela *relocation)
 {
-    const void *replacement = replacement_for(name);
-    const void **slot = (const void **)(object->dlpi_addr + relocation->r_offset);
-    Elf64_Xword type = ELF64_R_TYPE(relocation->r_info);
-    if (!replacement || relocation->r_addend || *slot == replacement ||
-        !(type == R_X86_64_JUMP_SLOT || type == R_X86_64_GLOB_DAT ||
-          (type == R_X86_64_64 && holds_driver_address(slot, name))))
+    const void *replacement = replacement_for(object, name, relocation);
+    const void **slot = slot_of(object, relocation);
+    if (!replacement)
         return true;
     /* The loader protects the whole pages of this segment once it has filled them in. */
     const Elf64_Phdr *relro = segment_of(object, PT_GNU_RELRO);
@@ -219,20 +246,18 @@ static bool rebind_object(const struct dl_phdr_info *object)
 
 void imports_expect_deep_binding(void)
 {
-    size_t none = 0;
-    atomic_compare_exchange_strong(&bound_in_order, &none, count_objects());
+    atomic_store(&deep_binding_seen, true);
 }
 
 void imports_rebind(void)
 {
     static struct progress progress;
-    size_t first = atomic_load_explicit(&bound_in_order, memory_order_relaxed);
-    if (!first)
+    if (!atomic_load_explicit(&deep_binding_seen, memory_order_relaxed))
         return;
     /* An object is listed before it is relocated. dlsym waits for the loader, so those counted
      * before it are complete after it. */
     size_t complete = count_objects();
     table_resolve();
     loader_dlsym()(RTLD_DEFAULT, "dlsym");
-    dl_iterate_phdr(visit_new_object, &(struct walk){&progress, 0, first, complete, rebind_object});
+    dl_iterate_phdr(visit_new_object, &(struct walk){&progress, 0, complete, rebind_object});
 }

@@ -34,7 +34,8 @@ static bool is_loaded_before_us(const struct link_map *object)
 static void *find_in_handle(void *handle, const char *name)
 {
     void *address = loader_dlsym()(handle, name);
-    return address && object_at(address) == loader_driver() ? table_substitute(address, name)
+    /* By address, which also puts us ahead of another preload that answers for the driver. */
+    return address && address == loader_driver_symbol(name) ? table_substitute(address, name)
                                                             : address;
 }
 

@@ -1,15 +1,30 @@
 #include "hooks/sharing.h"
 
+#include "base/deadline.h"
 #include "base/message.h"
+#include "engine/capture.h"
 #include "heap/heap.h"
 #include "hooks/call.h"
 #include "sampler/sampler.h"
+
+/* A move gives up on a busy GPU much sooner than this. */
+static void await_queued_work(void)
+{
+    CUstreamCaptureMode mode = driver_relax();
+    struct drain drain;
+    if (!capture_begin_drain(&drain, 0))
+        drain_wait(&drain, ALL_DEVICES, wall_now() + 30 * SECOND);
+    drain_end(&drain);
+    driver_restore(mode);
+}
 
 CUresult sharing_fix(CUdeviceptr address, const char *why)
 {
     struct allocation found;
     if (!index_copy_pooled(address, &found))
         return CUDA_SUCCESS;
+    if (heap_fix(address, false))
+        await_queued_work();
     for (uint64_t before = UINT64_MAX, outside;
          (outside = heap_fix(address, true)) && outside < before;) {
         before = outside;

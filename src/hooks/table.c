@@ -5,6 +5,7 @@
 #include "hooks/session.h"
 #include "hooks/unknown.h"
 
+#include <dlfcn.h>
 #include <string.h>
 
 #define HARMLESS_COUNT (sizeof harmless_names / sizeof harmless_names[0])
@@ -58,6 +59,11 @@ __attribute__((noinline)) static CUresult dispatch(size_t id, struct call *call)
     call->real = table_known_real(call->entry);
     if (call->real)
         return session_dispatch(call);
+    /* Our export may be hiding a library's own stub, which would load the driver. */
+    call->real = (entry_point)loader_dlsym()(RTLD_NEXT, call->entry->name);
+    if (call->real)
+        return call_forward(call);
+    dlerror();
     return loader_driver() ? CUDA_ERROR_NOT_SUPPORTED : CUDA_ERROR_NOT_INITIALIZED;
 }
 

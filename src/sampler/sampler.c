@@ -18,7 +18,7 @@
  */
 #define REST_PER_WORK 20
 #define SPARE_LIFE SECOND
-#define COLLECT_PATIENCE (100 * MILLISECOND)
+#define STOP_PATIENCE (2 * SECOND)
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static pthread_cond_t changed;
@@ -34,7 +34,7 @@ static bool may_move(const struct device *device)
 /* Returns whether the device needs another round. */
 static bool tend(struct device *device, bool urgent)
 {
-    retire_collect(device, COLLECT_PATIENCE);
+    retire_collect(device, MILLISECOND);
     if (!device->has_spilled)
         return retire_is_pending(device);
     device_enter(device, NULL);
@@ -162,7 +162,9 @@ void sampler_stop(void)
     stopping = true;
     if (started)
         pthread_cond_broadcast(&changed);
-    while (working)
-        pthread_cond_wait(&changed, &lock);
+    /* exit may come from a signal handler, on a thread that holds a lock which the round needs. */
+    struct timespec until = wall_timespec(wall_now() + STOP_PATIENCE);
+    while (working && !pthread_cond_timedwait(&changed, &lock, &until))
+        continue;
     pthread_mutex_unlock(&lock);
 }

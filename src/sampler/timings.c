@@ -136,8 +136,7 @@ static bool poll_timing(struct timing *timing)
     const struct stopwatch *stopwatch = &timing->stopwatch;
     double seconds;
     contexts_hold();
-    CUresult result =
-        stopwatch->context->ended ? CUDA_ERROR_CONTEXT_IS_DESTROYED : event_query(stopwatch->end);
+    CUresult result = event_poll(stopwatch->context, stopwatch->end);
     if (!result)
         result = event_seconds(stopwatch->start, stopwatch->end, &seconds);
     contexts_release();
@@ -160,8 +159,10 @@ void timings_read(void)
         }
         drop(timing);
     }
-    for (struct context *each = contexts_hold(); each; each = each->next)
-        context_stock(each, SPARE_EVENTS);
+    for (struct context *each = contexts_hold(); each; each = each->next) {
+        if (!each->ending)
+            context_stock(each, SPARE_EVENTS);
+    }
     contexts_release();
     signals_allow_timing(MIN(TIMINGS_PER_TICK, MOST_UNDER_WAY - under_way));
 }

@@ -10,6 +10,8 @@
 #include <fcntl.h>
 #include <pthread.h>
 #include <string.h>
+#include <sys/stat.h>
+#include <sys/syscall.h>
 #include <sys/utsname.h>
 #include <time.h>
 #include <unistd.h>
@@ -23,6 +25,7 @@ static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static atomic_int file = -1;
 static char path[PATH_MAX];
 static char line_buffer[PIPE_BUF]; /* a pipe takes this much whole or not at all */
+static struct stat opened;
 static pid_t pid;
 static uint64_t started_ns;
 static uint64_t dropped_lines;
@@ -34,11 +37,25 @@ static uint64_t clock_ns(clockid_t clock)
     return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
 }
 
+/* By system call, since glibc's fstat dates from 2.33. */
+static bool identify(struct stat *status)
+{
+    return syscall(SYS_fstat, file, status) == 0;
+}
+
+/* A program that closes descriptors which it does not own may get our number for a file of its own.
+ */
+static bool is_still_ours(void)
+{
+    struct stat now;
+    return identify(&now) && now.st_dev == opened.st_dev && now.st_ino == opened.st_ino;
+}
+
 static void close_file(void)
 {
-    int fd = atomic_exchange(&file, -1);
-    if (fd >= 0)
-        close(fd);
+    if (is_still_ours())
+        close(file);
+    file = -1;
 }
 
 /* A full disk can leave half a line, and ours must not be joined to it. */
@@ -66,7 +83,7 @@ static void open_file(const char *pattern)
     if (file < 0)
         message("cannot open the log %.*s: %s; the job goes on without it",
                 SPAN_ARGS(span_of(path)), strerror(errno));
-    else if (ends_mid_line())
+    else if (identify(&opened) && ends_mid_line())
         output_write(file, "\n", 1);
 }
 
@@ -92,6 +109,11 @@ static void end_line(struct text *line)
     text_add(line, "\n");
     if (line->cut) {
         drop_line("one is too long");
+        return;
+    }
+    if (!is_still_ours()) {
+        message("the program closed the log %s; the job goes on without it", path);
+        close_file();
         return;
     }
     ssize_t written = output_write(file, line->start, line->length);

@@ -145,6 +145,35 @@ static void context_event_orders_nothing(CUstream idle)
     EXPECT(!pending);
 }
 
+/* Before 12.5 the library drains by asking, so the legacy stream must answer for these. */
+static void legacy_query_covers(const char *name, CUstream stream)
+{
+    struct helper helper;
+    held_stream = stream;
+    helper_start(&helper, hold_stream, drain_stream);
+    bool covered = cuStreamQuery(CU_STREAM_LEGACY) == CUDA_ERROR_NOT_READY;
+    hold.released = true;
+    helper_finish(&helper);
+    test_answer(name, "%s", probe_yes_no(covered));
+    EXPECT(covered);
+}
+
+/* The library frees a token to keep cuMemFree's wait while it cannot drain. */
+static void free_waits_during_a_capture(void)
+{
+    CUdeviceptr token;
+    CUgraph graph;
+    CUstream captured = probe_new_stream();
+    CU(cuStreamBeginCapture(captured, CU_STREAM_CAPTURE_MODE_RELAXED));
+    hold_start(&hold, 0.05, probe_stream);
+    gpu_add(probe_word, 1, 1, probe_stream);
+    CU(cuMemAlloc(&token, 1));
+    CU(cuMemFree(token));
+    test_answer("a free waits during a capture", "%s", probe_yes_no(hold.ended));
+    EXPECT(hold.ended);
+    CU(cuStreamEndCapture(captured, &graph));
+}
+
 static void event_coverage(void)
 {
     probe_open();
@@ -155,6 +184,11 @@ static void event_coverage(void)
     EXPECT(covers("a legacy event covers a per-thread stream", record_on_legacy_stream,
                   CU_STREAM_PER_THREAD));
     covers("a legacy event covers a non-blocking stream", record_on_legacy_stream, probe_stream);
+    CUstream blocking;
+    CU(cuStreamCreate(&blocking, CU_STREAM_DEFAULT));
+    legacy_query_covers("a legacy query covers a blocking stream", blocking);
+    legacy_query_covers("a legacy query covers a per-thread stream", CU_STREAM_PER_THREAD);
+    free_waits_during_a_capture();
     context_event_orders_nothing(probe_new_stream());
     context_event_orders_nothing(NULL);
 

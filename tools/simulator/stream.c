@@ -112,7 +112,14 @@ CUresult cuStreamQuery(CUstream hStream)
 {
     API_ENTER(NEED_INIT);
     TRY(resolve_for_wait(&hStream));
-    return queue_poll(hStream->last) ? hStream->object.context->fault : CUDA_ERROR_NOT_READY;
+    CUcontext context = hStream->object.context;
+    bool idle = queue_poll(hStream->last);
+    CUstream other;
+    LIST_FOREACH (other, &context->streams, link) {
+        if (idle && hStream == context->legacy && !(other->flags & CU_STREAM_NON_BLOCKING))
+            idle = queue_poll(other->last);
+    }
+    return idle ? context->fault : CUDA_ERROR_NOT_READY;
 }
 
 CUresult cuLaunchHostFunc(CUstream hStream, CUhostFn fn, void *userData)
