@@ -112,6 +112,13 @@ CUresult memory_prefetch(struct extent extent, CUdevice place, CUstream stream)
     return cu.cuMemPrefetchAsync(extent.address, extent.bytes, location_of(place), 0, stream);
 }
 
+void memory_wait_as_free_does(void)
+{
+    CUdeviceptr token;
+    if (!memory_allocate(1, &token))
+        memory_free(token);
+}
+
 CUresult memory_register(void *pages, uint64_t bytes, CUdeviceptr *address)
 {
     CUresult result = cu.cuMemHostRegister(

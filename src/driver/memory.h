@@ -40,6 +40,9 @@ CUresult memory_allocate_managed(uint64_t bytes, CUdeviceptr *address);
 CUresult memory_advise(struct extent extent, CUmem_advise advice, CUdevice place);
 CUresult memory_prefetch(struct extent extent, CUdevice place, CUstream stream);
 
+/* Waits for the current context as cuMemFree does, which is legal during a relaxed capture. */
+void memory_wait_as_free_does(void);
+
 CUresult memory_register(void *pages, uint64_t bytes, CUdeviceptr *address);
 void memory_unregister(void *pages);
 
