@@ -81,7 +81,8 @@ bool faults_start(void)
         message("cannot follow faults through " UVM_TOOLS_DEVICE
                 " (%s), so data is placed by launch arguments alone",
                 strerror(error));
-    return heard = !error;
+    heard = !error;
+    return !error;
 }
 
 bool faults_are_heard(void)
