@@ -51,8 +51,7 @@ static bool tend(struct device *device, bool urgent)
     faults_watch(device);
     bool has_spares = host_trim(device, less_or_zero(wall_now(), SPARE_LIFE));
     device_leave(device);
-    /* Faults move something in every round, and no launch would ever be timed. */
-    if (moved && !brisk_tick)
+    if (moved)
         listen_after_move();
     if (device->managed && may_move(device) && !signals_are_wanted())
         sampler_notice(device);
@@ -64,7 +63,7 @@ static bool run_round(bool urgent)
     static uint64_t next_listen;
     uint64_t worked = thread_time();
     /* A fault spoils the timing of its launch, as a move does. */
-    if (faults_gather() && !brisk_tick && signals_are_wanted())
+    if (faults_gather() && signals_are_wanted())
         listen_after_move();
     if (signals_are_wanted() && wall_now() >= next_listen) {
         listen_gather();
