@@ -14,6 +14,13 @@ integration_fixtures = [
     link_args: '-Wl,--enable-new-dtags',
     build_rpath: '$ORIGIN/private',
   ),
+  shared_library('tripwire', 'fixtures/tripwire.c', dependencies: libdl),
+  executable(
+    'lazy-program',
+    'fixtures/lazy_program.c',
+    dependencies: cuda_headers,
+    link_with: shared_library('lazy', 'fixtures/lazy_stub.c', dependencies: [cuda_headers, libdl]),
+  ),
   executable(
     'old-program',
     'fixtures/old_program.c',
@@ -43,6 +50,9 @@ integration_harness = declare_dependency(
 integration = executable(
   'integration',
   files(
+    'cases/beside_capture.c',
+    'cases/binding.c',
+    'cases/budget.c',
     'cases/bytes.c',
     'cases/capture.c',
     'cases/contexts.c',
@@ -53,12 +63,15 @@ integration = executable(
     'cases/limits.c',
     'cases/log.c',
     'cases/main.c',
+    'cases/manners.c',
     'cases/moves.c',
     'cases/placement.c',
     'cases/queries.c',
     'cases/refusal.c',
     'cases/routes.c',
+    'cases/stalls.c',
     'cases/stress.c',
+    'cases/teardown.c',
   ),
   dependencies: integration_harness,
 )

@@ -72,6 +72,7 @@ static void stop(CUcontext context)
         alloc_release(LIST_FIRST(&context->regions));
     LIST_REMOVE(context, link);
     context->peer_count = 0;
+    context->attachments = 0;
     context->id = 0;
 }
 
@@ -166,15 +167,40 @@ API_EXPORT CUresult cuCtxCreate_v2(CUcontext *pctx, unsigned flags, CUdevice dev
     return cuCtxCreate(pctx, NULL, flags, dev);
 }
 
-CUresult cuCtxDestroy(CUcontext ctx)
+static CUresult destroy(CUcontext ctx)
 {
-    API_ENTER(NEED_INIT);
-    REQUIRE(ctx);
     if (check_alive(ctx) != CUDA_SUCCESS || ctx == primaries[ctx->device])
         return CUDA_ERROR_INVALID_CONTEXT;
     stop(ctx);
     if (context_current() == ctx)
         caller.depth--;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxDestroy(CUcontext ctx)
+{
+    API_ENTER(NEED_INIT);
+    REQUIRE(ctx);
+    return destroy(ctx);
+}
+
+CUresult cuCtxAttach(CUcontext *pctx, unsigned flags)
+{
+    API_ENTER(NEED_CONTEXT);
+    REQUIRE(pctx && flags == 0);
+    *pctx = context_current();
+    (*pctx)->attachments++;
+    return CUDA_SUCCESS;
+}
+
+CUresult cuCtxDetach(CUcontext ctx)
+{
+    API_ENTER(NEED_INIT);
+    if (!ctx || ctx != context_current())
+        return CUDA_ERROR_INVALID_CONTEXT;
+    if (!ctx->attachments)
+        return destroy(ctx);
+    ctx->attachments--;
     return CUDA_SUCCESS;
 }
 

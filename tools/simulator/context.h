@@ -12,7 +12,8 @@ struct CUctx_st {
     int device;
     unsigned flags;
     unsigned retains;
-    CUresult fault; /* sticky */
+    unsigned attachments; /* the usage count, less the creator's one */
+    CUresult fault;       /* sticky */
     LIST_HEAD(, CUstream_st) streams;
     CUstream legacy;
     CUstream markers;    /* carries the markers that stand for all of the context's work */

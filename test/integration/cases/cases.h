@@ -7,5 +7,7 @@
 extern const struct test_case bytes_cases[], capture_cases[], context_cases[], fork_cases[],
     free_cases[], future_cases[], heat_cases[], limit_cases[], log_cases[], move_cases[],
     placement_cases[], query_cases[], refusal_cases[], route_cases[], stress_cases[];
+extern const struct test_case beside_capture_cases[], binding_cases[], budget_cases[],
+    manners_cases[], stall_cases[], teardown_cases[];
 
 #endif

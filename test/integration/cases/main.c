@@ -6,10 +6,11 @@ int main(int argc, char **argv)
 {
     /* The slowest come first, so that parallel runs end together. */
     static const struct test_case *const tables[] = {
-        bytes_cases,   stress_cases,    move_cases,  capture_cases,
-        context_cases, fork_cases,      log_cases,   free_cases,
-        query_cases,   placement_cases, route_cases, future_cases,
-        refusal_cases, limit_cases,     heat_cases,  NULL,
+        bytes_cases,     stress_cases,   move_cases,    capture_cases, stall_cases,
+        manners_cases,   teardown_cases, binding_cases, budget_cases,  beside_capture_cases,
+        context_cases,   fork_cases,     log_cases,     free_cases,    query_cases,
+        placement_cases, route_cases,    future_cases,  refusal_cases, limit_cases,
+        heat_cases,      NULL,
     };
     static const struct test_suite suite = {"integration", tables, job_prepare, job_verify};
     job_detect_driver();
