@@ -22,7 +22,7 @@ static struct queue {
  * also cover all the work submitted since, and on a busy GPU none would ever finish. */
 struct attempt {
     struct drain drain;
-    uint64_t ticket;
+    uint64_t ticket, begun;
 };
 
 bool retire_is_pending(const struct device *device)
@@ -65,12 +65,24 @@ static void discard(struct attempt *attempt)
     free(attempt);
 }
 
+/* Keeps the oldest, since another thread may have begun one while this one was out. */
+static void keep(struct queue *queue, struct attempt *attempt)
+{
+    uint64_t begun;
+    do {
+        begun = attempt->begun;
+        attempt = atomic_exchange(&queue->unfinished, attempt);
+    } while (attempt && attempt->begun < begun);
+    discard(attempt);
+}
+
 static CUresult begin_attempt(const struct queue *queue, device_set awaited, struct attempt **begun)
 {
     struct attempt *attempt = malloc(sizeof *attempt);
     if (!attempt)
         return CUDA_ERROR_NOT_READY;
     attempt->ticket = queue->issued;
+    attempt->begun = wall_now();
     CUresult result = capture_begin_drain(&attempt->drain, awaited);
     if (result)
         discard(attempt);
@@ -88,9 +100,9 @@ static CUresult finish_attempt(struct device *device, struct attempt *attempt, d
         result = drain_wait(&attempt->drain, ~awaited, wall_now() + patience);
     if (!result)
         release_through(device, attempt->ticket);
-    struct attempt *none = NULL;
-    if (result != CUDA_ERROR_NOT_READY ||
-        !atomic_compare_exchange_strong(&queues[device->ordinal].unfinished, &none, attempt))
+    if (result == CUDA_ERROR_NOT_READY)
+        keep(&queues[device->ordinal], attempt);
+    else
         discard(attempt);
     return result;
 }

@@ -95,6 +95,8 @@ static void deferred_free_ends_on_a_busy_gpu(void)
     AWAIT(native_free_bytes() == before, {
         stall(main_stream, flag, ++queued);
         *reached = queued - BACKLOG;
+        if (test_current()->data)
+            free_bytes(); /* collects too, beside the library's thread */
         sleep_ms(STEP_MS);
     });
     *reached = queued;
@@ -135,6 +137,10 @@ const struct test_case stall_cases[] = {
     {.name = "stall/deferred-free-is-not-starved",
      .run = deferred_free_ends_on_a_busy_gpu,
      .timeout_s = HANG_S},
+    {.name = "stall/deferred-free-is-not-starved-by-polls",
+     .run = deferred_free_ends_on_a_busy_gpu,
+     .timeout_s = HANG_S,
+     .data = "polls"},
     {.name = "stall/sync-memops-on-a-busy-gpu", .run = sync_memops_waits_for_a_busy_gpu},
     {0},
 };
