@@ -2,6 +2,8 @@
 #include "engine/engine.h"
 
 #include "base/deadline.h"
+#include "base/message.h"
+#include "base/size.h"
 #include "base/tables.h"
 
 #include <stdlib.h>
@@ -33,4 +35,11 @@ void range_delete(struct range *range)
     free(range->heat);
     free(range->watches);
     free(range);
+}
+
+void engine_cannot_swap(const struct device *device)
+{
+    MESSAGE_ONCE(
+        "the host budget is full, so hot data cannot change places with cold: it needs %s to spare",
+        size_format(device->chunk_bytes).text);
 }

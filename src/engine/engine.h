@@ -93,6 +93,9 @@ struct range *range_new(struct device *device, uint64_t bytes);
 CUresult range_finish(struct range *range, CUresult result, struct range **created);
 void range_delete(struct range *range);
 
+/* Says, once, that the host budget has stopped a move out. */
+void engine_cannot_swap(const struct device *device);
+
 static inline bool range_is_dead(const struct range *range)
 {
     return range->owner && range->owner->ended;

@@ -93,8 +93,10 @@ static void note_backed(struct range *range, size_t chunk)
 
 static bool back(struct range *range, size_t chunk)
 {
-    if (!range->chunks[chunk].backed && !budget_charge(chunk_size(range, chunk), PAGES_COUNTED))
+    if (!range->chunks[chunk].backed && !budget_charge(chunk_size(range, chunk), PAGES_COUNTED)) {
+        engine_cannot_swap(range->device);
         return false;
+    }
     note_backed(range, chunk);
     return true;
 }

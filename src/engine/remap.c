@@ -214,9 +214,7 @@ static bool prepare(struct batch *batch, struct move *moves, size_t count)
             continue;
         CUresult result = tier_acquire(device, move->to, size_of(move), &handles[tried]);
         if (result == CUDA_ERROR_OUT_OF_MEMORY && !any)
-            MESSAGE_ONCE("the host budget is full, so hot data cannot change places with cold: it "
-                         "needs %s to spare",
-                         size_format(device->chunk_bytes).text);
+            engine_cannot_swap(device);
         if (result)
             break;
         needed -= (int64_t)size_of(move);

@@ -100,7 +100,8 @@ static CUresult finish_attempt(struct device *device, struct attempt *attempt, d
         result = drain_wait(&attempt->drain, ~awaited, wall_now() + patience);
     if (!result)
         release_through(device, attempt->ticket);
-    if (result == CUDA_ERROR_NOT_READY)
+    /* Releasing managed memory waits for the GPU, which an old drain does not show to be idle. */
+    if (result == CUDA_ERROR_NOT_READY && !device->managed)
         keep(&queues[device->ordinal], attempt);
     else
         discard(attempt);

@@ -15,15 +15,23 @@ static const char *const not_repeated[] = {
     "moves/kernel-waits-for-later-work",
     "moves/thread-blocked-in-the-gate",
     "capture/moves-wait-for-the-last",
+    "binding/deepbind-with-no-dlsym",
     /* Managed pages cannot be fixed in place: paging/gpudirect-is-refused. */
-    "query/sync-memops-*",
+    "*/sync-memops-*",
     "unknown-entry/rdma-library",
     /* The driver counts a block that has left as used until its HBM is wanted, so these become
      * paging/headroom and paging/cycle-under-a-cap. */
     "placement/headroom-*",
+    "placement/scratch-borrows-headroom",
     "placement/whole-card",
     "placement/cap-holds",
-    /* It replaces LD_PRELOAD, and with it the simulator's UVM device. */
+    /* The driver's free waits for the GPU: paging/deferred-free-waits-for-an-idle-gpu. */
+    "stall/deferred-free-*",
+    /* On the model clock, launches can predate a prefetch that has been seen to end. They then run
+     * at the link's speed, which reads as a longer sweep. */
+    "heat/hot-part-of-one-buffer",
+    /* They replace LD_PRELOAD, and with it the simulator's UVM device. */
+    "manners/exit-from-a-signal-handler",
     "route/installed-somewhere-odd",
 };
 

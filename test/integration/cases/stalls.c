@@ -103,6 +103,23 @@ static void deferred_free_ends_on_a_busy_gpu(void)
     finish_work();
 }
 
+static void managed_free_holds_up_no_one(void)
+{
+    open_for_stalls();
+    size_t before = native_free_bytes();
+    CUdeviceptr flag = host_word(), at = allocate(card / 2);
+    stall(main_stream, flag, 1);
+    CU(cuMemFreeAsync(at, main_stream));
+    free_bytes(); /* begins a drain */
+    stall(main_stream, flag, 2);
+    sleep_ms(50); /* a drain that began before this has given up */
+    *(volatile uint32_t *)flag = 1;
+    sleep_ms(200);
+    CHECK(free_bytes() < before);
+    *(volatile uint32_t *)flag = 2;
+    AWAIT(native_free_bytes() == before, sleep_ms(5));
+}
+
 static void outlast_the_gate(void *unused)
 {
     (void)unused;
@@ -141,6 +158,10 @@ const struct test_case stall_cases[] = {
      .run = deferred_free_ends_on_a_busy_gpu,
      .timeout_s = HANG_S,
      .data = "polls"},
+    {.name = "paging/deferred-free-waits-for-an-idle-gpu",
+     .run = managed_free_holds_up_no_one,
+     .timeout_s = HANG_S,
+     .managed = true},
     {.name = "stall/sync-memops-on-a-busy-gpu", .run = sync_memops_waits_for_a_busy_gpu},
     {0},
 };
