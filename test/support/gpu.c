@@ -1,8 +1,5 @@
 #include "gpu.h"
 
-#include "../../tools/simulator/uvm/device.h"
-
-#include <dlfcn.h>
 #include <stdio.h>
 #include <string.h>
 
@@ -55,18 +52,6 @@ void gpu_load_kernels(void)
     CU(cuModuleGetFunction(&gpu.add_indirect, gpu.module, "add_indirect"));
     CU(cuModuleGetFunction(&gpu.sum, gpu.module, "sum"));
     CU(cuModuleGetFunction(&gpu.sum_blocks, gpu.module, "sum_blocks"));
-}
-
-bool gpu_loads_simulator(void)
-{
-    void *driver = dlopen("libcuda.so.1", RTLD_LAZY);
-    return driver && dlsym(driver, UVM_DEVICE_SYMBOL);
-}
-
-void gpu_need_managed(void)
-{
-    if (!test_managed_allowed() && !gpu_loads_simulator())
-        test_skip("managed memory can hang a shared card; on your own, pass --managed");
 }
 
 static void get_name(char name[NAME_MAX_BYTES])
