@@ -37,6 +37,21 @@ void range_delete(struct range *range)
     free(range);
 }
 
+void engine_leave_and_free(struct device *device)
+{
+    struct remnant *remnants = device->remnants, *remnant, *next;
+    device->remnants = NULL;
+    device_leave(device);
+    LL_FOREACH_SAFE (remnants, remnant, next) {
+        /* A context takes its memory with it, and the address may then be someone else's. */
+        if (!remnant->owner->ended && context_push(remnant->owner) == CUDA_SUCCESS) {
+            memory_free(remnant->address);
+            context_pop();
+        }
+        free(remnant);
+    }
+}
+
 void engine_cannot_swap(const struct device *device)
 {
     MESSAGE_ONCE(

@@ -60,6 +60,17 @@ enum trap {
     TRAP_DOOR   /* faults, and brings it into HBM */
 };
 
+/* Memory of a destroyed range that only cuMemFree can release. That waits for the GPU, whose work
+ * may be waiting for a thread that needs the device's lock. */
+struct remnant {
+    CUdeviceptr address;
+    struct context *owner;
+    struct remnant *next;
+};
+
+/* device_leave, for a caller that has destroyed ranges and is in relaxed capture mode. */
+void engine_leave_and_free(struct device *device);
+
 struct engine {
     /* On failure nothing is left behind. */
     CUresult (*create)(struct device *device, uint64_t bytes, enum spill spill,

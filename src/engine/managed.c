@@ -10,6 +10,8 @@
 #include "tiers/budget.h"
 #include "tiers/hbm.h"
 
+#include <stdlib.h>
+
 /* A prefetch that is still queued after this will be made all the same. */
 #define PREFETCH_PATIENCE SECOND
 
@@ -170,9 +172,11 @@ static CUresult managed_create(struct device *device, uint64_t bytes, enum spill
 static void managed_destroy(struct range *range)
 {
     struct device *device = range->device;
-    /* Otherwise the driver has freed it, and may have given the address to someone else. */
-    if (!range_is_dead(range))
-        memory_free(range->base);
+    struct remnant *remnant = malloc(sizeof *remnant);
+    if (remnant) {
+        *remnant = (struct remnant){range->base, range->owner, NULL};
+        LL_PREPEND(device->remnants, remnant);
+    }
     for (size_t i = 0; i < range->chunk_count; i++)
         device->vacated -= range->chunks[i].vacated ? chunk_size(range, i) : 0;
     for (enum tier tier = 0; tier < TIER_COUNT; tier++)

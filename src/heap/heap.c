@@ -42,6 +42,11 @@ static CUresult place_native(struct allocation *allocation)
     struct device *device = allocation->device;
     if (heap_native_bytes(allocation) > hbm_allowance(device))
         return CUDA_ERROR_OUT_OF_MEMORY;
+    /* The driver would evict managed memory to make room, past the host budget. */
+    uint64_t free_bytes;
+    if (device->managed && device->ranges && !hbm_free_bytes(device, &free_bytes) &&
+        free_bytes < device->card.granularity)
+        return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = memory_allocate(allocation->bytes, &allocation->address);
     if (!result)
         device->held[TIER_HBM] += heap_native_bytes(allocation);

@@ -55,7 +55,7 @@ static void release_through(struct device *device, uint64_t ticket)
         queue->served = allocation->ticket;
         free(allocation);
     }
-    device_leave(device);
+    engine_leave_and_free(device);
 }
 
 static void discard(struct attempt *attempt)

@@ -1,5 +1,7 @@
 #include "tiers/hbm.h"
 
+#include "base/options.h"
+
 /* Modules, graphs and kernels' stacks cannot be redirected, so once the card is known to be too
  * small we leave some of it for them. */
 static uint64_t headroom(const struct device *device)
@@ -22,8 +24,10 @@ CUresult hbm_free_bytes(struct device *device, uint64_t *bytes)
     if (result || !device->managed)
         return result;
     uint64_t held = device->held[TIER_HBM], least = held + *bytes;
+    /* Under plain paging, what is promised but untouched is both held and free. */
+    uint64_t proven = options_get()->policy == POLICY_NONE ? *bytes : least;
     device->usable =
-        MIN(MAX(device->usable, least), MIN(least + device->vacated, device->card.bytes));
+        MIN(MAX(device->usable, proven), MIN(least + device->vacated, device->card.bytes));
     *bytes = less_or_zero(device->usable, held);
     return CUDA_SUCCESS;
 }

@@ -3,6 +3,8 @@
 #include "graph.h"
 #include "job.h"
 
+#include <pthread.h>
+
 enum {
     LAYERS = 12,
     PASSES = 200
@@ -222,6 +224,62 @@ static void too_hot_for_the_card(void)
     buffer_retire(hot);
 }
 
+static size_t bytes_granted(size_t each)
+{
+    size_t granted = 0;
+    for (CUdeviceptr at; granted < 4 * card && cuMemAlloc(&at, each) == CUDA_SUCCESS;)
+        granted += each;
+    return granted;
+}
+
+/* The driver would evict managed blocks to grant these. */
+static void small_requests_keep_to_the_budget(void)
+{
+    job_open();
+    buffer_new(card - 2 * GRANULE);
+    CHECK(bytes_granted(MIB) <= 2 * GRANULE + 8 * MIB);
+}
+
+static void untouched_promises_are_not_free(void)
+{
+    CUdeviceptr others;
+    job_open();
+    CU(NATIVE(cuMemAlloc)(&others, card / 2));
+    CHECK(bytes_granted(2 * GRANULE) <= card / 2 + 8 * MIB);
+}
+
+static void sleep_on_the_gpu(void *unused)
+{
+    (void)unused;
+    sleep_ms(300);
+}
+
+static void *free_on_a_thread(void *at)
+{
+    CU(cuCtxSetCurrent(gpu.context));
+    CU(cuMemFree((CUdeviceptr)at));
+    return NULL;
+}
+
+/* The driver's free waits for the stalled stream too, which waits for this thread. */
+static void waiting_free_holds_up_no_allocation(void)
+{
+    job_needs_simulator("stalls a stream on purpose");
+    job_open();
+    CUdeviceptr flag = host_word(), doomed = allocate(card / 8);
+    CUstream stalled = new_stream();
+    CU(cuLaunchHostFunc(main_stream, sleep_on_the_gpu, NULL));
+    pthread_t thread;
+    CHECK_EQ(pthread_create(&thread, NULL, free_on_a_thread, (void *)doomed), 0);
+    sleep_ms(100);
+    CU(cuStreamWaitValue32(stalled, flag, 1, CU_STREAM_WAIT_VALUE_GEQ));
+    sleep_ms(500);
+    allocate(card / 8);
+    CU(cuStreamWriteValue32(main_stream, flag, 1, 0));
+    pthread_join(thread, NULL);
+    CHECK(is_freed(doomed));
+}
+
 #define PAGING(title, function, check, ...)                                                        \
     {                                                                                              \
         .name = "paging/" title, .run = function, .verify = check, .env = {__VA_ARGS__},           \
@@ -229,8 +287,17 @@ static void too_hot_for_the_card(void)
     }
 #define PLAIN "VRAMPOOL_POLICY=none"
 #define SMALL_BUDGET "CUDASIM_HBM=64M", "VRAMPOOL_TIERS=host=96M"
+#define TINY_BUDGET "CUDASIM_HBM=64M", "VRAMPOOL_TIERS=host=8M"
 
 const struct test_case paging_cases[] = {
+    PAGING("small-requests-keep-to-the-budget", small_requests_keep_to_the_budget, NULL,
+           TINY_BUDGET),
+    PAGING("untouched-promises-are-not-free", untouched_promises_are_not_free, NULL, TINY_BUDGET,
+           PLAIN),
+    {.name = "paging/waiting-free-holds-up-no-allocation",
+     .run = waiting_free_holds_up_no_allocation,
+     .timeout_s = 10,
+     .managed = true},
     PAGING("promises-are-counted", promises_are_counted, NULL, SMALL_BUDGET),
     PAGING("promises-are-counted-with-no-policy", promises_are_counted, NULL, SMALL_BUDGET, PLAIN),
     PAGING("own-memory-is-left-alone", own_memory_is_left_alone, NULL, NULL),
