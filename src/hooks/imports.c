@@ -153,7 +153,8 @@ static const void *replacement_for(const struct dl_phdr_info *object, const char
 static bool passes_gate(const struct dl_phdr_info *object, const char *name,
                         const Elf64_Rela *relocation)
 {
-    if (!replacement_for(object, name, relocation))
+    bool is_program = !object->dlpi_name[0];
+    if (is_program || !replacement_for(object, name, relocation))
         return true;
     MESSAGE_ONCE("%s may call the driver unseen, since the program uses RTLD_DEEPBIND: for safety, "
                  "data stays where it is",
