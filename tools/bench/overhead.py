@@ -15,11 +15,13 @@ ALLOCATION_MIB = 2
 ROUNDS = 5
 FLAT_OUT = 0
 DRIVER_RATE = 200_000  # launches a second, at the 5 us that a real driver takes for each
+SLOW_RATE = 2000
 PARAMETER_BYTES = 32, 500, 4096
 # Threads, and launches a second in all. Launches that outrun the sampler go unexamined and look
-# cheap, so spilled ones are paced: as fast as a real driver takes them, and a tenth of that.
+# cheap, so spilled ones are paced: as fast as a real driver takes them, a tenth of that, and so
+# slowly that the sampler keeps up with all but the largest.
 FITTING_PACES = (1, FLAT_OUT), (8, FLAT_OUT)
-SPILLED_PACES = (1, DRIVER_RATE), (8, DRIVER_RATE), (1, DRIVER_RATE // 10)
+SPILLED_PACES = (1, DRIVER_RATE), (8, DRIVER_RATE), (1, DRIVER_RATE // 10), (1, SLOW_RATE)
 
 
 def label() -> str:
@@ -42,8 +44,9 @@ def check_spill(job: Job, *, expected: bool) -> None:
 
 def added(native: Job, ours: Job, size: int, threads: int, rate: int) -> dict[str, list[float]]:
     """Each figure of the preloaded job less the native one's, over rounds taken in turn."""
+    turns = ((native, 100), (ours, 200)) if rate == SLOW_RATE else ((native, 20), (ours, 80))
     rounds = [
-        [job.ask("launches", size, threads, time, rate) for job, time in ((native, 20), (ours, 80))]
+        [job.ask("launches", size, threads, time, rate) for job, time in turns]
         for _ in range(ROUNDS)
     ]
     return {key: [within[key] - without[key] for without, within in rounds] for key in rounds[0][0]}
