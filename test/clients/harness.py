@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
@@ -50,7 +51,8 @@ class Job:
         """Waits for a clean end: no error, no broken rule, and no message but of overflow."""
         self.wait()
         assert self.status == 0, f"the job ended with status {self.status}"
-        said = [s for s in self.stderr.splitlines() if s.startswith(("vrampool:", "cudasim:"))]
+        # A message may follow a progress bar on its line.
+        said = re.findall(r"(?:vrampool|cudasim): .*", self.stderr)
         spilled = any(summary["peak_spilled_bytes"] for summary in self.events("summary"))
         too_hot = [line for line in said if "larger than" in line]
         assert len(too_hot) <= (spilled and "--engine=managed" in self.command), said
