@@ -37,15 +37,21 @@ uint64_t heap_native_bytes(const struct allocation *allocation)
                                 : rounded_bytes(allocation);
 }
 
+/* The driver would evict managed memory to make room, past the host budget. And after a spill it
+ * would take the room that was left for faults, of which one with nowhere to go is fatal. */
+static bool would_displace_managed(struct device *device)
+{
+    uint64_t free_bytes;
+    if (!device->managed || !device->ranges)
+        return false;
+    return device_spilled(device) ||
+           (!hbm_free_bytes(device, &free_bytes) && free_bytes < device->card.granularity);
+}
+
 static CUresult place_native(struct allocation *allocation)
 {
     struct device *device = allocation->device;
-    if (heap_native_bytes(allocation) > hbm_allowance(device))
-        return CUDA_ERROR_OUT_OF_MEMORY;
-    /* The driver would evict managed memory to make room, past the host budget. */
-    uint64_t free_bytes;
-    if (device->managed && device->ranges && !hbm_free_bytes(device, &free_bytes) &&
-        free_bytes < device->card.granularity)
+    if (heap_native_bytes(allocation) > hbm_allowance(device) || would_displace_managed(device))
         return CUDA_ERROR_OUT_OF_MEMORY;
     CUresult result = memory_allocate(allocation->bytes, &allocation->address);
     if (!result)
