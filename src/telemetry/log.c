@@ -1,5 +1,6 @@
 #include "telemetry/log.h"
 
+#include "base/deadline.h"
 #include "base/log_path.h"
 #include "base/message.h"
 #include "base/output.h"
@@ -29,13 +30,6 @@ static struct stat opened;
 static pid_t pid;
 static uint64_t started_ns;
 static uint64_t dropped_lines;
-
-static uint64_t clock_ns(clockid_t clock)
-{
-    struct timespec now;
-    clock_gettime(clock, &now);
-    return (uint64_t)now.tv_sec * 1000000000 + (uint64_t)now.tv_nsec;
-}
 
 /* By system call, since glibc's fstat dates from 2.33. */
 static bool identify(struct stat *status)
@@ -93,7 +87,7 @@ static struct text begin_line(const char *event)
     record_open(&line, NULL);
     record_string(&line, "event", event);
     record_number(&line, "pid", (uint64_t)pid);
-    record_seconds(&line, "t", clock_ns(CLOCK_MONOTONIC) - started_ns);
+    record_seconds(&line, "t", wall_now() - started_ns);
     return line;
 }
 
@@ -144,7 +138,7 @@ static void write_start(const struct options *options, const struct log_tier *ti
     struct text line = begin_line("start");
     record_number(&line, "format", LOG_FORMAT);
     record_string(&line, "version", VRAMPOOL_VERSION);
-    record_seconds(&line, "unix_time", clock_ns(CLOCK_REALTIME));
+    record_seconds(&line, "unix_time", read_clock(CLOCK_REALTIME));
     record_string(&line, "hostname", uname(&machine) == 0 ? machine.nodename : NULL);
     record_string(&line, "program", program_invocation_short_name);
     add_settings(&line, options);
@@ -198,7 +192,7 @@ void log_start(const struct options *options, const struct log_tier *tiers, size
         pid = getpid();
         dropped_lines = 0;
         open_file(options->log);
-        started_ns = clock_ns(CLOCK_MONOTONIC);
+        started_ns = wall_now();
         if (log_is_open())
             write_start(options, tiers, count);
     }
