@@ -3,7 +3,8 @@
 #include "engine/engine.h"
 #include "tiers/tier.h"
 
-/* The latest allocations are taken for a load if they spilled within this time. */
+/* The latest allocations are taken for a load if two of them have spilled within this time, or
+ * one has and all were made within it. */
 #define LATELY SECOND
 #define MOST_RECENT 8
 
@@ -26,13 +27,13 @@ static size_t count_of(const struct order *order, uint64_t bytes)
     return count;
 }
 
-/* Only a range's last chunk differs in size from the rest. */
+/* Only a range's last chunk differs in size from the rest. The next will find no room in HBM. */
 static void cover(struct order *order, const struct range *range)
 {
     size_t whole = 0;
     for (size_t i = 0; i < range->chunk_count && order->count < MOST_HANDLES; i++) {
         uint64_t bytes = chunk_size(range, i);
-        if (range->chunks[i].tier != TIER_HOST || bytes > order->allowance)
+        if (range->chunks[i].tier > TIER_HOST || bytes > order->allowance)
             continue;
         size_t needed = bytes == range->chunk_bytes ? ++whole : 1;
         if (count_of(order, bytes) < needed) {
@@ -42,33 +43,58 @@ static void cover(struct order *order, const struct range *range)
     }
 }
 
-static void stock(struct device *device, const struct order *order)
+/* Takes at least so many, spare or new, and then stops for any thread that wants the device.
+ * Returns how many it had by then, or 0 if it had no need to stop. */
+static size_t stock(struct device *device, const struct order *order, size_t least)
 {
     memory_handle handles[MOST_HANDLES];
-    size_t taken = 0;
-    while (taken < order->count &&
-           !tier_acquire(device, TIER_HOST, order->sizes[taken], &handles[taken]))
+    size_t taken = 0, stopped_at = 0;
+    while (taken < order->count && !stopped_at &&
+           !tier_acquire(device, TIER_HOST, order->sizes[taken], &handles[taken])) {
         taken++;
+        stopped_at = taken >= least && taken < order->count && device->waiting ? taken : 0;
+    }
     while (taken--)
         tier_release(device, TIER_HOST, order->sizes[taken], handles[taken]);
+    return stopped_at;
 }
 
-void pinning_run_ahead(struct device *device)
+/* Empty unless the latest allocations look like a load. */
+static struct order order_for(struct device *device)
 {
     if (!device->ranges || !device->context)
-        return;
+        return (struct order){0};
     struct order order = {.allowance = tier_room(device, TIER_HOST) / BUDGET_PART};
-    size_t spills = 0;
+    size_t recent = 0, spills = 0;
     uint64_t now = wall_now();
     const struct range *range = device->ranges;
-    for (size_t back = 0; back < MOST_RECENT && (!back || range != device->ranges); back++) {
-        range = range->prev;
-        if (range->created_at + LATELY < now || !range->placed[TIER_HOST] || range->pages ||
-            range_is_managed(range))
+    while (recent < MOST_RECENT && (!recent || range != device->ranges) &&
+           (range = range->prev)->created_at + LATELY >= now) {
+        recent++;
+        if (!range->placed[TIER_HOST] || range->pages || range_is_managed(range))
             continue;
         cover(&order, range);
         spills++;
     }
-    if (spills > 1)
-        stock(device, &order);
+    return spills > 1 || recent == MOST_RECENT ? order : (struct order){0};
+}
+
+/* A mutex would go straight back to the thread that has just let it go. */
+static void give_way(const struct device *device)
+{
+    uint64_t since = wall_now();
+    while (device->waiting && deadline_pause(since, since + MILLISECOND))
+        continue;
+}
+
+void pinning_run_ahead(struct device *device)
+{
+    size_t had = 0;
+    do {
+        give_way(device);
+        device_enter(device, NULL);
+        struct order order = order_for(device);
+        had = stock(device, &order, had + 1);
+        device_leave(device);
+    } while (had);
 }

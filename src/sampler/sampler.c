@@ -207,11 +207,8 @@ static void pause_between_rounds(bool again)
 static void pin_ahead(device_set devices)
 {
     DEVICE_FOREACH (device) {
-        if (devices & DEVICE_BIT(device->ordinal)) {
-            device_enter(device, NULL);
+        if (devices & DEVICE_BIT(device->ordinal))
             pinning_run_ahead(device);
-            device_leave(device);
-        }
     }
 }
 

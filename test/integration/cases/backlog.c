@@ -1,6 +1,7 @@
 /* On a card the job is far ahead of the GPU, and a step may outlast any of the library's deadlines.
  */
 #include "cases.h"
+#include "holdings.h"
 #include "layers.h"
 
 #include <pthread.h>
@@ -160,6 +161,38 @@ static void queued_launches_outlast_a_move(void)
     model_retire();
 }
 
+/* The sampler has 32 chunks to pin, of 5 ms each. A busy machine may keep us away for all of that.
+ */
+static bool frees_while_memory_is_pinned(void)
+{
+    CUdeviceptr spilled[2], small;
+    size_t before = holdings_now().driver.memories;
+    CU(cuMemAlloc(&small, 32 * MIB));
+    for (size_t i = 0; i < 2; i++)
+        CU(cuMemAlloc(&spilled[i], 1024 * MIB));
+    AWAIT(holdings_now().driver.memories > before + 1 + 64, sleep_ms(1));
+    CU(cuMemFree(small));
+    bool was_under_way = holdings_now().driver.memories < before + 96;
+    for (size_t i = 0; i < 2; i++)
+        CU(cuMemFree(spilled[i]));
+    AWAIT(holdings_now().driver.memories <= before, sleep_ms(10));
+    return was_under_way;
+}
+
+static void pinning_gives_way(void)
+{
+    job_needs_simulator("counts the driver's handles");
+    CU(cuInit(0)); /* job_open is for small cards, whose chunks are soon pinned */
+    CU(cuDevicePrimaryCtxRetain(&gpu.context, 0));
+    CU(cuCtxSetCurrent(gpu.context));
+    CUdeviceptr resident;
+    CU(cuDeviceTotalMem(&card, gpu.device));
+    CU(cuMemAlloc(&resident, card));
+    idle_at_length();
+    CHECK(frees_while_memory_is_pinned() || frees_while_memory_is_pinned());
+    CU(cuMemFree(resident));
+}
+
 static void slow_lap(void)
 {
     for (size_t i = 0; i < LAYERS; i++)
@@ -194,6 +227,9 @@ const struct test_case backlog_cases[] = {
     {.name = "backlog/queued-launches-outlast-a-move",
      .run = queued_launches_outlast_a_move,
      .managed = true},
+    {.name = "backlog/pinning-gives-way",
+     .run = pinning_gives_way,
+     {MAPPED_ONLY, REAL_TIME, "CUDASIM_HBM=16G", "VRAMPOOL_HBM=8G", "VRAMPOOL_TIERS=host=16G"}},
     {"backlog/learns-in-real-time", learns_in_real_time, {REAL_TIME}, .verify = verify_staged},
     {0},
 };

@@ -395,6 +395,23 @@ static void pins_ahead_of_a_load(void)
     buffer_retire(resident);
 }
 
+/* The last of them is half on the card, and another would not be. */
+static void pins_from_the_first_spill(void)
+{
+    job_needs_simulator("counts the driver's handles");
+    job_open();
+    enum {
+        LOADED = 8
+    };
+    size_t before = handles();
+    struct buffer tensors[LOADED] = {buffer_new(card - 13 * GRANULE)};
+    for (size_t i = 1; i < LOADED; i++)
+        tensors[i] = buffer_new(2 * GRANULE);
+    AWAIT(handles() == before + card / GRANULE + 3, sleep_ms(1));
+    for (size_t i = 0; i < LOADED; i++)
+        buffer_retire(tensors[i]);
+}
+
 static void host_is_drained_to_a_peer(void)
 {
     operator_create("--tiers=peer:1=0,host=1G");
@@ -463,6 +480,9 @@ const struct test_case staging_cases[] = {
      .verify = verify_unstaged},
     {.name = "staging/pins-ahead-of-a-load",
      .run = pins_ahead_of_a_load,
+     {MAPPED_ONLY, CAPPED_CARD}},
+    {.name = "staging/pins-from-the-first-spill",
+     .run = pins_from_the_first_spill,
      {MAPPED_ONLY, CAPPED_CARD}},
     {0},
 };
