@@ -12,6 +12,9 @@
 /* What can wait gets only this part of a plan, or what cannot would queue behind it. */
 #define EARLY_PART 16
 
+/* Stragglers are at most this part of what is spilled. */
+#define STRAGGLING_PART 8
+
 struct plan {
     const struct snapshot *snapshot;
 
@@ -263,4 +266,15 @@ size_t planner_decide(const struct snapshot *snapshot, struct candidate *candida
     else
         promote(&plan, others, others + entrants);
     return plan.moves;
+}
+
+bool planner_leaves_stragglers(const struct snapshot *snapshot, const struct candidate *candidates,
+                               size_t count, uint64_t spilled)
+{
+    if (spilled > snapshot->room)
+        return false;
+    uint64_t left = spilled;
+    for (const struct candidate *each = candidates; each < candidates + count; each++)
+        left -= each->verdict == VERDICT_HOT || each->verdict == VERDICT_ROOM ? each->bytes : 0;
+    return left && left <= spilled / STRAGGLING_PART;
 }

@@ -60,6 +60,12 @@ double planner_move_cost(const struct rates *rates, uint64_t bytes);
  * Reorders them: those that move out are coldest first, and those that move in hottest first. */
 size_t planner_decide(const struct snapshot *snapshot, struct candidate *candidates, size_t count);
 
+/* Whether that plan brings in nearly all of the `spilled` bytes, and the room holds the rest too.
+ * They should then come with it, as if the room had lasted: they take little of it, and would
+ * otherwise need a pause of their own. */
+bool planner_leaves_stragglers(const struct snapshot *snapshot, const struct candidate *candidates,
+                               size_t count, uint64_t spilled);
+
 /* What moving a chunk of one size costs. */
 struct toll {
     uint64_t bytes;

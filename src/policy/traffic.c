@@ -10,6 +10,10 @@
 /* A kernel may well run at two thirds of the peak rate without reading anything twice. */
 #define INEFFICIENCY 1.5
 
+/* One operand can be read while another is written, in the link's other direction. A launch then
+ * seems this many times faster than its passes. */
+#define DUPLEX 2.1
+
 /* Returns the time for one pass over all the spans. */
 static double walk(struct operand *operands, size_t count, double allowance, read_seconds read,
                    const void *state)
@@ -45,9 +49,8 @@ bool traffic_estimate(struct operand *operands, size_t count, double seconds, re
                       const void *state)
 {
     seconds = traffic_working_seconds(seconds);
-    /* Falling short would leave used memory looking cold, so lean the other way. One operand can be
-     * read while another is written, in the link's other direction. */
-    double one_pass = walk(operands, count, seconds * (count > 1 ? 2.1 : 1.05), read, state);
+    /* Falling short would leave used memory looking cold, so lean the other way. */
+    double one_pass = walk(operands, count, seconds * (count > 1 ? DUPLEX : 1.05), read, state);
     size_t spilled = 0;
     for (size_t i = 0; i < count; i++)
         spilled += operands[i].spilled;
@@ -87,4 +90,9 @@ double traffic_passes(double traffic, uint64_t span)
 {
     double passes = traffic / (double)span;
     return MIN(passes, 1 + 2 * MAX(passes - INEFFICIENCY, 0));
+}
+
+double traffic_passes_alone(double passes)
+{
+    return passes * DUPLEX >= 1 ? MAX(passes, 1) : passes;
 }

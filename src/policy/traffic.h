@@ -42,4 +42,7 @@ bool traffic_share_out(struct operand *operands, size_t count, double seconds, r
 /* The passes that traffic over a span counts for. */
 double traffic_passes(double traffic, uint64_t span);
 
+/* What an operand with so many would cost if it alone were off the card. */
+double traffic_passes_alone(double passes);
+
 #endif

@@ -228,6 +228,14 @@ static void note_crowding(const struct device *device, bool crowded, uint64_t no
                      device->ordinal, size_format(device->capacity).text);
 }
 
+static size_t plan(struct device *device, const struct snapshot *snapshot, bool only_wanted,
+                   struct shortlist *shortlist, struct candidates *list)
+{
+    *shortlist = shortlist_new(snapshot);
+    *list = candidates_shortlisted(device, shortlist, only_wanted);
+    return planner_decide(snapshot, list->of, list->count);
+}
+
 uint64_t balance_device(struct device *device, bool urgent)
 {
     struct schedule *schedule = &schedules[device->ordinal];
@@ -239,9 +247,13 @@ uint64_t balance_device(struct device *device, bool urgent)
         return 0;
     uint64_t worked = thread_time();
     bool only_wanted = urgent && put_wanted_first(device, &snapshot);
-    struct shortlist shortlist = shortlist_new(&snapshot);
-    struct candidates list = candidates_shortlisted(device, &shortlist, only_wanted);
-    size_t planned = planner_decide(&snapshot, list.of, list.count);
+    struct shortlist shortlist;
+    struct candidates list;
+    size_t planned = plan(device, &snapshot, only_wanted, &shortlist, &list);
+    if (planner_leaves_stragglers(&snapshot, list.of, list.count, device_spilled(device))) {
+        snapshot.lasting_room = snapshot.room;
+        planned = plan(device, &snapshot, only_wanted, &shortlist, &list);
+    }
     worked = thread_time() - worked;
     if (device->managed)
         note_crowding(device, faults_show_loop(device) || shortlist.hot_bytes > device->capacity,

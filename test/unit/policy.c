@@ -64,6 +64,25 @@ Test(planner, what_has_not_idled_long_enough_leaves_only_for_headroom)
     cr_expect_eq(verdict_of(all, 0), VERDICT_HEADROOM);
 }
 
+static bool leaves_stragglers(size_t hot, size_t room)
+{
+    struct snapshot snapshot = full_card();
+    snapshot.room = room * CHUNK;
+    struct candidate all[16];
+    for (uint32_t i = 0; i < COUNT(all); i++)
+        all[i] = chunk(i, false, i < hot ? 10 : 0, CHUNK);
+    cr_assert_eq(planner_decide(&snapshot, all, COUNT(all)), hot);
+    return planner_leaves_stragglers(&snapshot, all, COUNT(all), COUNT(all) * CHUNK);
+}
+
+Test(planner, the_last_few_cold_chunks_do_not_wait_for_the_room_to_last)
+{
+    cr_expect(leaves_stragglers(15, 16));
+    cr_expect_not(leaves_stragglers(16, 16));
+    cr_expect_not(leaves_stragglers(15, 15));
+    cr_expect_not(leaves_stragglers(8, 16));
+}
+
 Test(planner, a_move_must_pay_for_itself)
 {
     struct snapshot snapshot = full_card();
@@ -398,6 +417,23 @@ static double read_resident(const void *state, size_t operand, uint64_t from, ui
     (void)operand;
     *spilled = false;
     return (double)(to - from) / rates.hbm;
+}
+
+static double all_spilled(const void *state, size_t operand, uint64_t from, uint64_t to,
+                          bool *spilled)
+{
+    (void)operand;
+    return first_spilled(state, 0, from, to, spilled);
+}
+
+Test(traffic, an_input_and_an_output_that_crossed_together_are_a_pass_each)
+{
+    struct operand operands[] = {{.extent = GIB}, {.extent = GIB}};
+    traffic_estimate(operands, 2, 1.01 * GIB / rates.link, all_spilled, NULL);
+    for (size_t i = 0; i < 2; i++)
+        cr_expect_eq(traffic_passes_alone(operands[i].traffic / GIB), 1);
+    cr_expect_eq(traffic_passes_alone(0.25), 0.25);
+    cr_expect_eq(traffic_passes_alone(16), 16);
 }
 
 Test(traffic, a_launch_over_a_table_heats_no_part_more_than_another)
