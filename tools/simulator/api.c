@@ -123,6 +123,7 @@ CUresult api_enter(const char *name, enum api_need need)
     if (!initialised || forked)
         return CUDA_ERROR_NOT_INITIALIZED;
     company_arrive();
+    wall_arrive();
     pthread_mutex_lock(&api_lock);
     CUresult result = admit(need);
     if (result != CUDA_SUCCESS)

@@ -31,12 +31,19 @@ double wall_seconds_until(double time)
     return left < SHORTEST_SLEEP ? 0 : left;
 }
 
+static _Thread_local int64_t arrived_ns;
+
+void wall_arrive(void)
+{
+    arrived_ns = settings.real_time ? real_ns() : 0;
+}
+
 /* One that launches keeps its clock, or a slow CPU would show in model time. */
 void wall_admit(void)
 {
     if (!settings.real_time)
         return;
-    double now = present();
+    double now = present() - 1e-9 * (double)(real_ns() - arrived_ns);
     if (!caller.has_launched)
         caller_catch_up(MIN(now, totals.seconds));
 }

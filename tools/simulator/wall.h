@@ -15,7 +15,11 @@ static inline bool wall_has_reached(double time)
     return wall_seconds_until(time) == 0;
 }
 
-/* Brings the clock of a thread that only watches the job to the present. */
+/* Before the lock: notes when the call was made. */
+void wall_arrive(void);
+
+/* Brings the clock of a thread that only watches the job to that time. Its wait for the lock is
+ * none of its doing: the simulator holds that while it works out another thread's bytes. */
 void wall_admit(void);
 
 /* Without the lock. */
