@@ -39,6 +39,9 @@ static inline struct timespec wall_timespec(uint64_t time)
     return (struct timespec){.tv_sec = (time_t)(time / SECOND), .tv_nsec = (long)(time % SECOND)};
 }
 
+/* A wait spins for this long, and then sleeps. */
+#define DEADLINE_SPIN (1280 * MICROSECOND)
+
 /* One pause of a polling loop that began at `since`, or false once the deadline has passed. Pauses
  * are a small share of the wait so far, so a short wait ends promptly and a long one costs no CPU.
  */
@@ -48,7 +51,7 @@ static inline bool deadline_pause(uint64_t since, uint64_t deadline)
     if (now >= deadline)
         return false;
     uint64_t pause = (now - since) / 64;
-    if (pause < 20 * MICROSECOND) {
+    if (now - since < DEADLINE_SPIN) {
         sched_yield();
         return true;
     }

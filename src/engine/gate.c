@@ -192,9 +192,11 @@ static bool seats_empty(void)
     return true;
 }
 
-/* Every GPU, not only those with access: a copy on any of them may name the chunk. */
+/* Every GPU, not only those with access: a copy on any of them may name the chunk. A job that had a
+ * long queue last time will have one again, so that wait begins as if it had lasted a while. */
 static bool drained(void)
 {
+    static bool was_long;
     struct drain drain;
     CUresult result;
     while ((result = drain_begin(&drain, 0)) == CUDA_ERROR_NOT_READY) {
@@ -204,9 +206,12 @@ static bool drained(void)
         deadline_pause(closed_since, deadline);
     }
     if (!result) {
+        uint64_t began = drain.since;
+        drain.since -= was_long ? 4 * DEADLINE_SPIN : 0;
         do
             result = drain_wait(&drain, ALL_DEVICES, MIN(deadline, wall_now() + STOP_CHECK));
         while (result == CUDA_ERROR_NOT_READY && may_wait());
+        was_long = wall_now() - began > DEADLINE_SPIN;
     }
     drain_end(&drain);
     return result == CUDA_SUCCESS;
