@@ -274,8 +274,10 @@ def run_script(machine: Machine, script: Script, options: Options) -> Outcome:
             return Run([player.flat_out(first, SCRIPT_BATCH) for first in starts])
 
     def split() -> Run:
+        spared = replay.launches_spared(machine, script)
         with replay.split(machine, script, steps, access.best_split(steps, script.rows, room)) as p:
-            return Run([p.flat_out(first - SCRIPT_SETTLING, SCRIPT_BATCH) for first in starts])
+            batches = [p.flat_out(first - SCRIPT_SETTLING, SCRIPT_BATCH) for first in starts]
+        return Run([seconds + spared for seconds in batches])
 
     entries = {name: partial(engine, job) for name, job in engine_jobs(machine, options).items()}
     entries |= {name: partial(peer, job) for name, job in transparent_jobs(machine).items()}

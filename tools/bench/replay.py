@@ -77,6 +77,27 @@ def playing(job: Job, script: Script, *, buffer_each: bool = False) -> Iterator[
         job.ask("check")
 
 
+def by_rows(script: Script, steps: Sequence[Step]) -> Script:
+    """Those steps over rows that can each have an allocation, which takes other kernels."""
+    per_launch = script.blocks_per_launch if script.planes == 1 else ONE_LAUNCH
+    return replace(
+        script.hidden(),
+        block_bytes=script.row_bytes,
+        planes=1,
+        steps=steps,
+        blocks_per_launch=per_launch,
+    )
+
+
+def launches_spared(machine: Machine, script: Script) -> float:
+    """The seconds that a step gains by those kernels alone, with all its data on the card."""
+    count = min(len(script.steps), STEPS_PER_COMMAND)
+    with playing(machine.roomy(), script) as own:
+        seconds = own.flat_out(0, count)
+    with playing(machine.roomy(), by_rows(script, script.steps[:count]), buffer_each=True) as other:
+        return seconds - other.flat_out(0, count)
+
+
 @contextmanager
 def split(machine: Machine, script: Script, steps: Sequence[Step], first: int) -> Iterator[Player]:
     """A static split: row `first` and those after it are on the card, as many as it holds.
@@ -84,15 +105,7 @@ def split(machine: Machine, script: Script, steps: Sequence[Step], first: int) -
     First-fit places whole allocations in order, so each row gets one, starting with that row.
     """
     turned = [[(row - first) % script.rows for row in step] for step in steps]
-    per_launch = script.blocks_per_launch if script.planes == 1 else ONE_LAUNCH
-    rows = replace(
-        script.hidden(),
-        block_bytes=script.row_bytes,
-        planes=1,
-        steps=turned,
-        blocks_per_launch=per_launch,
-    )
-    with playing(machine.managed("first-fit"), rows, buffer_each=True) as player:
+    with playing(machine.managed("first-fit"), by_rows(script, turned), buffer_each=True) as player:
         yield player
 
 
