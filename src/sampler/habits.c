@@ -194,6 +194,13 @@ static struct scene scene_of(const struct operand *operands, size_t count)
     return scene;
 }
 
+/* Some launches of an optimizer's first sweep wait for its new state's pages, with no fault to show
+ * for it. Were it taken to reread, each of its launches would count as a sweep. */
+static bool list_rereads(const struct slot *slot, const struct samples *latest)
+{
+    return (slot->rereads ? most_passes(slot) : least(latest)) >= LEAST_LIST_REREADS;
+}
+
 static void note_passes(struct slot *slot, struct scene scene, double passes)
 {
     struct samples *samples = &slot->places[scene.chief];
@@ -202,8 +209,8 @@ static void note_passes(struct slot *slot, struct scene scene, double passes)
     for (size_t i = 0; i < samples->count && scene.stopped; i++)
         weight = MAX(weight, samples->of[i].weight);
     add_sample(samples, passes, weight);
-    bool rereads =
-        most_passes(slot) >= (subject_is_list(slot->subject) ? LEAST_LIST_REREADS : LEAST_REREADS);
+    bool rereads = subject_is_list(slot->subject) ? list_rereads(slot, samples)
+                                                  : most_passes(slot) >= LEAST_REREADS;
     rereaders += rereads && !slot->rereads;
     slot->rereads = rereads;
 }

@@ -72,6 +72,26 @@ Test(habits, one_wait_for_new_pages_is_no_rereading)
     expect_passes(16);
 }
 
+static void list_timed(double passes, int count)
+{
+    struct operand operand = off_card(80 * MIB);
+    while (count--)
+        habits_note(KERNEL | SUBJECT_LIST, &operand, 1, passes * operand.seconds, TIMED_CLEAR,
+                    false);
+}
+
+Test(habits, an_optimizers_waits_for_new_pages_are_no_rereading)
+{
+    list_timed(6, 3);
+    cr_expect_not(habits_rereads(KERNEL | SUBJECT_LIST));
+    list_timed(6, 2);
+    cr_expect(habits_rereads(KERNEL | SUBJECT_LIST));
+    list_timed(1.25, 1);
+    cr_expect(habits_rereads(KERNEL | SUBJECT_LIST));
+    list_timed(1.25, 2);
+    cr_expect_not(habits_rereads(KERNEL | SUBJECT_LIST));
+}
+
 Test(habits, follow_a_change)
 {
     for (int i = 0; i < 8; i++)
