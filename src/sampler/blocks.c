@@ -12,9 +12,6 @@
 /* Operands of one kind differ by less than this factor. */
 #define LIKE_SIZES 2
 
-/* A block of this part of the card is more likely an arena. */
-#define ARENA_PART 4
-
 static uint8_t fillings[FILLINGS / CHAR_BIT]; /* by kind, place and size */
 static uint64_t newest, newest_before;        /* ids: in use, and so before this launch */
 

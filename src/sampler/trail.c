@@ -218,7 +218,10 @@ static bool describe(uint64_t at, const struct device *device, uint64_t from, st
     if (passes == 1)
         passes =
             is_large && guess.passes >= 1 ? 1 : guess.passes * (double)guess.span / (double)bytes;
-    passes = is_large && !sweeps ? traffic_passes_alone(passes) : passes;
+    /* What is staged cannot be timed, and its kind's last timing must not talk it out of a visit.
+     */
+    if (is_large && !sweeps && model_is_staged(allocation, mark->address, bytes))
+        passes = traffic_passes_alone(passes);
     reach->passes = MAX(passes * mark->launches, LEAST_PASSES);
     /* A list's launches share one sweep of each tensor between them, and most are updated. */
     reach->swept =

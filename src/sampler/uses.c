@@ -1,6 +1,7 @@
 #include "sampler/uses.h"
 
 #include "policy/heat.h"
+#include "tiers/device.h"
 
 #define CACHE_SLOTS 32768
 #define MOST_USES 40960
@@ -12,6 +13,9 @@
 /* A fused product's result is handed on in slices, as query, key and value, which begin within its
  * first row. */
 #define LONGEST_ROW (128 << 10)
+
+/* PyTorch and CuPy begin every tensor at a multiple of this. */
+#define TENSOR_ALIGNMENT 512
 
 #define MOST_STEPS 64
 #define MOST_REMEMBERED 3
@@ -103,6 +107,23 @@ static uint64_t least_extent(const struct allocation *allocation)
     return allocation->bytes > SMALL_BLOCK && !allocation->in_pool ? LONGEST_ROW : LEAST_EXTENT;
 }
 
+/* A structure's padding holds old pointers with their low bytes overwritten, which may lead
+ * anywhere. Such a word, like a view, is seldom where a caching allocator would begin a tensor. */
+static bool may_begin_tensor(CUdeviceptr address, const struct allocation *block)
+{
+    bool packs_closer = block->in_pool || block->bytes >= block->device->capacity / ARENA_PART;
+    return address == block->address || ((uint32_t)address >= SMALL_LOW_HALF &&
+                                         (packs_closer || address % TENSOR_ALIGNMENT == 0));
+}
+
+/* What is in doubt ends only others such. */
+static bool may_end(const struct use *next, const struct use *use, const struct allocation *block)
+{
+    return (use->is_suspect || !next->is_suspect) &&
+           (next->subject == SUBJECT_UPLOAD_END || may_begin_tensor(next->address, block) ||
+            !may_begin_tensor(use->address, block));
+}
+
 static uint64_t extent_of(const struct use *use, const struct allocation *allocation,
                           uint32_t epoch, uint64_t since, uint64_t *likely)
 {
@@ -118,7 +139,7 @@ static uint64_t extent_of(const struct use *use, const struct allocation *alloca
         if (distance >= extent)
             break;
         if ((!allocation->handle && next->allocation_id != allocation->id) ||
-            (next->is_suspect && !use->is_suspect))
+            !may_end(next, use, allocation))
             continue;
         if (allocation->in_pool && distance < LONGEST_ROW && !index_has_noted_block(next->address))
             continue;

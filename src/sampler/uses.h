@@ -8,6 +8,9 @@
 /* A caching allocator puts small tensors together in blocks of this size, and in no larger one. */
 #define SMALL_BLOCK (2 << 20)
 
+/* A block of this part of the card is more likely an arena. */
+#define ARENA_PART 4
+
 /* In place of a kernel: a copy from the host ended here, so an object probably does. */
 #define SUBJECT_UPLOAD_END 0
 

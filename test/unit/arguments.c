@@ -3,6 +3,7 @@
 #include "base/size.h"
 #include "sampler/layouts.h"
 #include "sampler/uses.h"
+#include "tiers/device.h"
 
 #include <criterion/criterion.h>
 
@@ -10,10 +11,11 @@
 #define OUTPUT 0x4e0000000
 
 static struct range range;
+static struct device card = {.capacity = 8 * GIB};
 static struct allocation allocations[] = {
-    {.address = WEIGHTS, .bytes = 6 * GIB, .id = 1, .range = &range},
-    {.address = OUTPUT, .bytes = 256 * MIB, .id = 2, .range = &range},
-    {.address = 0x500000000, .bytes = 2 * MIB, .id = 3, .range = &range},
+    {.address = WEIGHTS, .bytes = 6 * GIB, .id = 1, .range = &range, .device = &card},
+    {.address = OUTPUT, .bytes = 256 * MIB, .id = 2, .range = &range, .device = &card},
+    {.address = 0x500000000, .bytes = 2 * MIB, .id = 3, .range = &range, .device = &card},
 };
 
 static void allocate(void)

@@ -1,5 +1,6 @@
 #include "sampler/operands.h"
 #include "base/size.h"
+#include "tiers/device.h"
 
 #include <criterion/criterion.h>
 
@@ -7,7 +8,9 @@
 #define POINTWISE 9
 #define WEIGHT (86 * MIB)
 
-static struct allocation block = {.address = 1ULL << 40, .bytes = 3 * WEIGHT, .id = 1};
+static struct device card = {.capacity = 8 * GIB};
+static struct allocation block = {
+    .address = 1ULL << 40, .bytes = 3 * WEIGHT, .id = 1, .device = &card};
 
 /* Three weights side by side. Another launch is given a pointer into the second, just after it. */
 static uint64_t second_weight(bool is_reread, uint64_t last_weight)

@@ -1,11 +1,16 @@
 #include "sampler/uses.h"
+#include "tiers/device.h"
 
 #include <criterion/criterion.h>
 
 #define KERNEL 7
 #define STRIDE 8192
 
-static const struct allocation buffer = {.address = 1ULL << 40, .bytes = 1ULL << 40, .id = 1};
+#define START ((1ULL << 40) + (1 << 30))
+
+static struct device card = {.capacity = 1 << 30};
+static const struct allocation buffer = {
+    .address = START, .bytes = 1ULL << 40, .id = 1, .device = &card};
 
 static struct use *use_at(size_t place)
 {
@@ -23,14 +28,32 @@ static uint64_t extent_of_sliced(struct allocation block)
 
 Test(uses, slices_of_a_row_do_not_end_a_tensor_but_small_neighbours_do)
 {
-    struct allocation block = {.address = 1ULL << 40, .bytes = 20 << 20, .id = 1};
+    struct allocation block = {.address = START, .bytes = 20 << 20, .id = 1, .device = &card};
     cr_expect_eq(extent_of_sliced(block), 1 << 20);
     block.in_pool = true;
     cr_expect_eq(extent_of_sliced(block), 1 << 20);
     index_note_block(block.address + 6144);
     cr_expect_eq(extent_of_sliced(block), 6144);
-    block = (struct allocation){.address = 1ULL << 40, .bytes = 2 << 20, .id = 2};
+    block = (struct allocation){.address = START, .bytes = 2 << 20, .id = 2, .device = &card};
     cr_expect_eq(extent_of_sliced(block), 6144);
+}
+
+static uint64_t extent_before(CUdeviceptr start, uint64_t bytes, uint64_t offset)
+{
+    struct allocation block = {.address = start, .bytes = bytes, .id = 1, .device = &card};
+    uses_clear();
+    uses_get(&block, start + offset, KERNEL, 0);
+    return uses_extent(uses_get(&block, start, KERNEL, 0), &block, 0, &(uint64_t){0});
+}
+
+/* As PyTorch's structures had them, in the middle of weights. */
+Test(uses, half_overwritten_pointers_do_not_end_a_tensor)
+{
+    const uint64_t weight = 86 << 20, arena = 512 << 20, inside = 12 << 20;
+    cr_expect_eq(extent_before(START, weight, inside), inside);
+    cr_expect_eq(extent_before(START, weight, inside + 0x100), weight);
+    cr_expect_eq(extent_before((1ULL << 40) - inside, weight, inside), weight);
+    cr_expect_eq(extent_before(START, arena, inside + 0x100), inside + 0x100);
 }
 
 Test(uses, garbage_in_a_list_ends_only_what_else_is_in_one)
