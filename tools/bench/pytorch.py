@@ -16,7 +16,7 @@ from contest import ACCELERATE, ENGINES, FIRST_FIT, FSDP, FSDP_SAVING, MANAGED, 
 from machine import GIB, MIB, SIMULATED_CARDS, BenchError, Job, Json, Machine, size_text
 from report import Report, at_least
 from sweeps import require_no_spill
-from targets import HEADLINE_CARDS, Judge, near_bound, training
+from targets import HEADLINE_CARDS, Judge, near_bound, prefill, training
 
 PROGRAM = Path(__file__).with_name("torch_job.py")
 FIT_ROUNDS = 7
@@ -47,10 +47,10 @@ class Stage:
         """HBM for accelerate, which leaves room for an offloaded layer but not for activations."""
         return self.card * 15 // 16 - 64 * MIB - (tokens - PROMPTS[0]) * self.width * TOKEN_BYTES
 
-    def outcome(self, what: str, native: Json, size: int) -> Outcome:
-        """The bound for steps over that many bytes."""
+    def outcome(self, what: str, native: Json, unread: int = 0) -> Outcome:
+        """As in the grid, the bound goes by the peak of live bytes."""
         compute = median(native["steps"][-MEASURED:])
-        transfer = self.machine.bound(size, self.card, 0)
+        transfer = self.machine.bound(native["peak_bytes"] - unread, self.card, 0)
         return Outcome(what, compute, transfer, max(compute, transfer))
 
     @contextmanager
@@ -119,8 +119,9 @@ def generate(machine: Machine, report: Report) -> None:
         model = stage.load(native, HEADLINE_CARDS)
         answers = {what: native.ask(verb, 12, *rest) for what, (verb, rest) in commands.items()}
         native.close()
+        # A step reads only its own tokens' rows of the input embedding.
         outcomes = {
-            what: stage.outcome(what, answer, model["bytes_read"])
+            what: stage.outcome(what, answer, model["embedding_bytes"])
             for what, answer in answers.items()
         }
         for job, name in zip(jobs, flags, strict=True):
@@ -139,6 +140,8 @@ def generate(machine: Machine, report: Report) -> None:
         judge = judged(stage, report, f"{what} of a bf16 Llama of 1.5 cards", outcome)
         if what == "decode":
             near_bound(95)(judge)
+        if what.startswith(f"{PROMPTS[-1]}-"):
+            prefill(judge)
         if what == "decode" or what.startswith(f"{PROMPTS[-1]}-"):
             for engine in judge.engines:
                 judge.gain(engine, ACCELERATE, 2)
@@ -170,10 +173,10 @@ def adamw(machine: Machine, report: Report, cards: float) -> None:
     peers = () if machine.simulated else (FSDP, FSDP_SAVING)
     flags = stage.contestants(*peers)
     with stage.start(None, *flags.values()) as (native, *jobs):
-        model = stage.load(native, cards / 4)
+        stage.load(native, cards / 4)
         losses = native.ask("train", steps_of(MAPPED))
         native.close()
-        outcome = stage.outcome("training", losses, 4 * model["bytes"])
+        outcome = stage.outcome("training", losses)
         for job, name in zip(jobs, flags, strict=True):
             with report.attempt(name):
                 if name in peers:

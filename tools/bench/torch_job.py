@@ -46,15 +46,13 @@ class Session:
                 no_split_module_classes=["LlamaDecoderLayer"],
             )
         offloaded = tuple(f"{name}." for name, place in device_map.items() if place == "cpu")
-        weights = self._initialise(model, offloaded)
-        total = sum(weight.nbytes for weight in weights.values())
-        # A step reads only its own tokens' rows of the input embedding.
-        read = total - model.get_input_embeddings().weight.nbytes
+        self._initialise(model, offloaded)
+        embedding = model.get_input_embeddings().weight.nbytes
         if offloaded:
             self._model = dispatch_model(model, device_map, skip_keys=["past_key_values"])
         else:
             self._model = model.to(DEVICE)
-        return {"bytes": total, "bytes_read": read}
+        return {"embedding_bytes": embedding}
 
     def shard(self, weight_bytes: int, width: int) -> Json:
         """Like `load`, under FSDP's offload of weights, gradients and optimizer state."""
@@ -68,7 +66,7 @@ class Session:
         self._model, self._optimizer = model, None
         return {}
 
-    def _initialise(self, model: Any, offloaded: tuple[str, ...]) -> dict[str, torch.Tensor]:
+    def _initialise(self, model: Any, offloaded: tuple[str, ...]) -> None:
         generator = torch.Generator(DEVICE).manual_seed(1)
         weights = {}
         for name, parameter in model.named_parameters():
@@ -77,7 +75,6 @@ class Session:
                 weight.normal_(std=0.02, generator=generator)
             weights[name] = weight.cpu() if name.startswith(offloaded) else weight
         model.load_state_dict(weights, assign=True)
-        return weights
 
     @torch.inference_mode()
     def prefill(self, steps: int, tokens: int = PROMPT_TOKENS) -> Json:
@@ -133,6 +130,7 @@ class Clock:
     """
 
     def __init__(self) -> None:
+        torch.cuda.reset_peak_memory_stats()
         self._last = self._now()
         self._seconds: list[float] = []
         self._results: list[float] = []
@@ -153,7 +151,8 @@ class Clock:
 
     def fields(self) -> Json:
         """The answer to a command."""
-        return {"steps": self._seconds, "results": self._results}
+        peak = torch.cuda.max_memory_allocated()
+        return {"steps": self._seconds, "results": self._results, "peak_bytes": peak}
 
 
 def empty_llama(weight_bytes: int, width: int) -> Any:
