@@ -3,27 +3,21 @@
 from __future__ import annotations
 
 import json
-import math
-import os
-import random
 import subprocess
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import AbstractContextManager, contextmanager
-from dataclasses import dataclass, replace
 from functools import partial
-from itertools import islice
 from pathlib import Path
 from statistics import median
-from tempfile import TemporaryDirectory
-from threading import Lock
 
 import llama
 import sweeps
 from contest import Performer
+from forks import TORCH_JOBS, Parent, Setup, cards_of, torch_parent, torch_request
 from layout import Layout, lay_out
-from machine import GIB, MIB, SIMULATED_CARDS, BenchError, Job, Json, Machine, size_text
+from machine import BenchError, Json, Machine, size_text
 from program import Program
 from report import Report, at_least, at_most
 
@@ -41,41 +35,6 @@ PROGRAMS: dict[str, Callable[[int, float], Program]] = {
     "one-buffer": sweeps.equal_loop(48, one_buffer=True),
 }
 
-# Each has its tokens and backward passes in a step, and the bytes that it holds for one of weights.
-TORCH_JOBS = {
-    "decode": (1, 0, 1),
-    "short prefill": (384, 0, 1),
-    "long prefill": (2048, 0, 1.1),
-    "training": (512, 1, 4.4),
-    "accumulating": (256, 3, 4.6),
-    "checkpointing": (1024, 1, 4.3),
-}
-TORCH_MODELS = "llama", "gpt2", "bert", "phi3", "t5", "neox", "qwen2"
-TORCH_PROGRAM = Path(__file__).with_name("torch_models.py")
-
-
-@dataclass(frozen=True)
-class Setup:
-    """A simulated machine. With a second GPU, that is idle and on NVLink."""
-
-    card: int
-    gpus: int = 1
-    flags: tuple[str, ...] = ()
-
-    def after(self, remedy: Json) -> Setup:
-        """The same with a remedy applied."""
-        if remedy["hbm_bytes"]:
-            return replace(self, card=remedy["hbm_bytes"])
-        return Setup(self.card, 1 + (remedy["key"] == "peer"), tuple(remedy["setting"].split()))
-
-    def settings(self) -> dict[str, str]:
-        """Each flag as its variable."""
-        flags = [f"--tiers=host={SIMULATED_CARDS * self.card // MIB}M", *self.flags]
-        pairs = (flag.removeprefix("--").split("=", 1) for flag in flags)
-        ours = {f"VRAMPOOL_{name.upper().replace('-', '_')}": value for name, value in pairs}
-        return ours | {"CUDASIM_HBM": f"{self.card // MIB}M", "CUDASIM_GPUS": str(self.gpus)}
-
-
 # A running job is its log, and a way to get the seconds of so many more steps.
 Running = tuple[Path, Callable[[int], list[float]]]
 Start = Callable[[Setup], AbstractContextManager[Running]]
@@ -92,26 +51,10 @@ def start_program(machine: Machine, layout: Layout, setup: Setup) -> Iterator[Ru
 
 
 @contextmanager
-def start_torch(parent: Job, turn: Lock, request: Json, setup: Setup) -> Iterator[Running]:
-    """A child of the process that has imported PyTorch. It ends when its FIFO is closed."""
-    with TemporaryDirectory(prefix="vrampool-bench-") as state:
-        log, fifo = Path(state, "placement.jsonl"), Path(state, "steps")
-        os.mkfifo(fifo)
-        own = {"VRAMPOOL_LOG": str(log).replace("%", "%%"), "VRAMPOOL_STATE": state}
-        own |= {"CUDASIM_MACHINE": state}
-        with turn:
-            parent.ask(
-                json.dumps(request | {"fifo": str(fifo), "settings": setup.settings() | own})
-            )
-
-        def steps(count: int) -> list[float]:
-            seconds = list(map(float, islice(lines, count)))
-            if len(seconds) < count:
-                raise BenchError("\n".join(["the job ended", *parent.messages()[-12:]]))
-            return seconds
-
-        with fifo.open() as lines:
-            yield log, steps
+def start_torch(parent: Parent, request: Json, setup: Setup) -> Iterator[Running]:
+    """One of PyTorch's jobs."""
+    with parent.fork(request, setup) as (log, steps):
+        yield log, lambda count: [step.seconds for step in steps(count)]
 
 
 def has_learnt(log: Path) -> bool:
@@ -203,11 +146,6 @@ def begin(machine: Machine, report: Report) -> bool:
     return machine.simulated
 
 
-def cards_of(machine: Machine, name: str) -> float:
-    """The seed gives each workload's size, up to what one peer can take."""
-    return round(random.Random(f"{machine.seed} {name}").uniform(1.15, 1.9), 2)
-
-
 def predictions(machine: Machine, report: Report) -> None:
     """For the benchmark's own workloads."""
     for name in PROGRAMS if begin(machine, report) else ():
@@ -217,30 +155,12 @@ def predictions(machine: Machine, report: Report) -> None:
             check(machine, report, f"{name} x {cards:g}", partial(start_program, machine, layout))
 
 
-def torch_request(machine: Machine, name: str) -> Json:
-    """The seed also gives the model and the batch. A larger card has a wider model."""
-    tokens, backward, held = TORCH_JOBS[name]
-    draw = random.Random(f"{machine.seed} batch of {name}")
-    batch = draw.choice((1, 2))
-    return {
-        "model": TORCH_MODELS[(machine.seed + list(TORCH_JOBS).index(name)) % len(TORCH_MODELS)],
-        "bytes": int(cards_of(machine, name) * machine.card / held),
-        "width": 512 * round(3 * math.sqrt(machine.card / GIB)),
-        "batch": batch,
-        "tokens": math.ceil(tokens * draw.uniform(0.7, 1.3) / batch),
-        "checkpoints": name == "checkpointing",
-        "backward": backward,
-    }
-
-
 def torch_predictions(machine: Machine, report: Report) -> None:
     """For real PyTorch, with the models of transformers."""
     if not begin(machine, report):
         return
-    program = [machine.python, str(TORCH_PROGRAM)]
-    with machine.build.start(["--simulate"], program=program, logged=False) as parent:
+    with torch_parent(machine) as parent:
         for name in TORCH_JOBS:
             with report.attempt(name):
                 request = torch_request(machine, name)
-                title = f"{request['model']} {name} x {cards_of(machine, name):g}"
-                check(machine, report, title, partial(start_torch, parent, Lock(), request))
+                check(machine, report, request["title"], partial(start_torch, parent, request))

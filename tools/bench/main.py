@@ -28,6 +28,7 @@ import summary
 import sweeps
 import switching
 import tiers
+import torch_grid
 from contest import CONTESTANTS, Options
 from machine import (
     GIB,
@@ -87,6 +88,7 @@ WORKLOADS: dict[str, Workload] = {
     "torch-generate": pytorch.generate,
     "torch-embedding": embedding.run,
     "torch-fit": pytorch.fit,
+    "torch-models": torch_grid.run_all,
     "torch-advice": advice.torch_predictions,
     "torch-adamw-1.5": lambda m, r: pytorch.adamw(m, r, 1.5),
     "torch-adamw-2": lambda m, r: pytorch.adamw(m, r, 2),

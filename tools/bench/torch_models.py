@@ -1,7 +1,7 @@
 """Ordinary PyTorch jobs of several kinds, each forked from one process that has done the imports.
 
-A line of input is a request in JSON. Its job writes each step's seconds to the FIFO that it names,
-until nobody reads them.
+A line of input is a request in JSON. Its job writes each step's seconds and peak of bytes to the
+FIFO that it names, until nobody reads them.
 """
 
 from __future__ import annotations
@@ -119,9 +119,15 @@ def forward_pass(model: Any, request: Json) -> Step:
     return lambda: model(ids, **inputs.get(request["model"], causal)).logits.float().mean()
 
 
-def step_of(request: Json) -> Step:
+def unread_bytes(model: Any, request: Json) -> int:
+    """Inference reads only a few rows of an input embedding that is not the output's too."""
+    table = model.get_input_embeddings().weight
+    is_read = request["backward"] or table is model.get_output_embeddings().weight
+    return 0 if is_read else int(table.nbytes)
+
+
+def step_of(model: Any, request: Json) -> Step:
     """With no backward passes it is inference, and with several their gradients accumulate."""
-    model = build(request)
     forward = forward_pass(model, request)
     model.train(request["backward"] > 0)
     if not request["backward"]:
@@ -146,10 +152,12 @@ def perform(request: Json) -> None:
     signal.alarm(MOST_SECONDS)
     os.environ.update(request["settings"])
     with suppress(BrokenPipeError), open(request["fifo"], "wb", buffering=0) as answers:
-        step, clock = step_of(request), Clock()
+        model = build(request)
+        step, unread, clock = step_of(model, request), unread_bytes(model, request), Clock()
         while True:
             clock.step(step())
-            answers.write(b"%r\n" % clock.fields()["steps"][-1])
+            fields = clock.fields()
+            answers.write(b"[%r, %d]\n" % (fields["steps"][-1], fields["peak_bytes"] - unread))
 
 
 def main() -> None:
