@@ -61,3 +61,10 @@ struct cudasim_holdings cudasim_holdings(void)
     pthread_mutex_unlock(&api_lock);
     return holdings;
 }
+
+void cudasim_prepare_launch(void)
+{
+    pthread_mutex_lock(&api_lock);
+    caller_charge(COST(settings.launch_us, 0), 0);
+    pthread_mutex_unlock(&api_lock);
+}

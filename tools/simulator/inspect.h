@@ -1,5 +1,5 @@
-/* What the simulator exports for tests alone, to be found with dlsym: a way to make calls fail
- * while a program runs, and a count of what the process holds. Both need cuInit. */
+/* What the simulator exports for tests and stand-ins alone, to be found with dlsym. All of it needs
+ * cuInit. */
 #ifndef CUDASIM_INSPECT_H
 #define CUDASIM_INSPECT_H
 
@@ -31,5 +31,8 @@ struct cudasim_holdings {
 };
 
 struct cudasim_holdings cudasim_holdings(void);
+
+/* Charges the thread CUDASIM_LAUNCH_US, for what a program does before each launch. */
+void cudasim_prepare_launch(void);
 
 #endif

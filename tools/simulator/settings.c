@@ -122,6 +122,7 @@ static const struct row rows[] = {
     OTHER("REPORT", NULL, parse_path, report, "a file"),
     NUMBER("DRIVER_VERSION", 13000, driver_version, 11030, 99000),
     NUMBER("DELAY_US", 2000, delay_us, 0, 60000000),
+    NUMBER("LAUNCH_US", 0, launch_us, 0, 1000000),
     SWITCH("REAL_TIME", 0, real_time),
     NUMBER("NUMA_NODE", 0, numa_node, -1, 1023),
     NUMBER("IMEX_CHANNEL", -1, imex_channel, -1, 2047),

@@ -27,6 +27,7 @@ struct settings {
     const char *report;
     int driver_version;
     int delay_us;
+    int launch_us;
     int real_time;
     int numa_node;
     int imex_channel; /* -1 for none */

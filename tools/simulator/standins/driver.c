@@ -1,11 +1,14 @@
 #include "driver.h"
 
+#include "../inspect.h"
+
 #include <dlfcn.h>
 #include <pthread.h>
 #include <stdio.h>
 
 static pthread_once_t opened = PTHREAD_ONCE_INIT;
 static __typeof__(&cuGetProcAddress) get_proc_address;
+static __typeof__(&cudasim_prepare_launch) prepare_launch;
 
 static pthread_mutex_t primary_lock = PTHREAD_MUTEX_INITIALIZER;
 static CUcontext primary[STANDIN_MAX_DEVICES];
@@ -22,7 +25,18 @@ static void open_driver(void)
     __typeof__(get_proc_address) first = library ? dlsym(library, "cuGetProcAddress_v2") : NULL;
     if (first) {
         first("cuGetProcAddress", (void **)&get_proc_address, STANDIN_CUDA_VERSION, 0, NULL);
+        prepare_launch = dlsym(library, "cudasim_prepare_launch");
     }
+}
+
+CUresult driver_launch(CUfunction function, const unsigned grid[3], const unsigned block[3],
+                       unsigned shared, CUstream stream, void **arguments)
+{
+    if (prepare_launch) {
+        prepare_launch();
+    }
+    return DRIVER(cuLaunchKernel, function, grid[0], grid[1], grid[2], block[0], block[1], block[2],
+                  shared, stream, arguments, NULL);
 }
 
 CUresult driver_lookup(const char *name, int version, cuuint64_t flags, void **address,

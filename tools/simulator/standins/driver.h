@@ -29,6 +29,10 @@ driver_entry driver_find(const char *name, _Atomic driver_entry *slot);
 CUresult driver_lookup(const char *name, int version, cuuint64_t flags, void **address,
                        CUdriverProcAddressQueryResult *status);
 
+/* First charges for the program's own time, which no interposer sees as part of the call. */
+CUresult driver_launch(CUfunction function, const unsigned grid[3], const unsigned block[3],
+                       unsigned shared, CUstream stream, void **arguments);
+
 /* Makes the device's primary context current on this thread, creating it at first use. */
 CUresult driver_select(int device);
 

@@ -96,9 +96,9 @@ static CUresult launch(struct kernel *kernel, CUstream stream, unsigned blocks, 
 {
     CUfunction function = NULL;
     CUresult loaded = kernel_function(kernel, &function);
-    return loaded == CUDA_SUCCESS
-               ? DRIVER(cuLaunchKernel, function, blocks, 1, 1, 1, 1, 1, 0, stream, arguments, NULL)
-               : loaded;
+    return loaded == CUDA_SUCCESS ? driver_launch(function, (unsigned[]){blocks, 1, 1},
+                                                  (unsigned[]){1, 1, 1}, 0, stream, arguments)
+                                  : loaded;
 }
 
 CUresult kernel_touch(CUstream stream, const void *first, const void *second, void *result)

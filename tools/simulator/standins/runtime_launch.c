@@ -135,10 +135,10 @@ cudaError_t cudaLaunchKernel(const void *func, dim3 gridDim, dim3 blockDim, void
                              size_t sharedMem, cudaStream_t stream)
 {
     CUfunction function = NULL;
+    const unsigned grid[] = {gridDim.x, gridDim.y, gridDim.z};
+    const unsigned block[] = {blockDim.x, blockDim.y, blockDim.z};
     return FORWARD_AFTER(find_function(func, &function),
-                         DRIVER(cuLaunchKernel, function, gridDim.x, gridDim.y, gridDim.z,
-                                blockDim.x, blockDim.y, blockDim.z, (unsigned)sharedMem, stream,
-                                args, NULL));
+                         driver_launch(function, grid, block, (unsigned)sharedMem, stream, args));
 }
 
 /* Clusters and the other launch attributes mean nothing to a kernel that computes nothing. */
