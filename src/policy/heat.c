@@ -45,6 +45,7 @@ void pace_advance(struct pace *pace, double seconds, double sweep_seconds)
 void heat_promoted(struct heat *heat)
 {
     heat->promoted = true;
+    heat->covers = false;
     heat->earned = 0;
 }
 

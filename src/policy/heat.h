@@ -13,14 +13,15 @@
 #define HEAT_MEMORY 4
 
 /* A chunk's record counts them round. */
-#define HEAT_EPOCHS (1U << 30)
+#define HEAT_EPOCHS (1U << 29)
 
 struct heat {
     float passes;
     float earned; /* since it was promoted */
     float lately; /* passes for the log's samples, which fade it by steps */
-    uint32_t epoch : 30;
+    uint32_t epoch : 29;
     bool promoted : 1;
+    bool covers : 1;  /* it was sent out for idling.h, so it is not called back for that */
     bool staged : 1;  /* the caller's */
     uint64_t used_at; /* the caller's: when it was last credited or promoted, by the wall */
 };

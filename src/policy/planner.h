@@ -16,7 +16,9 @@ enum verdict {
     VERDICT_HOT,      /* in, because it pays */
     VERDICT_ROOM,     /* in, because HBM lies unused */
 
-    VERDICT_EVICTED /* out, and not the planner's: the driver has moved it */
+    /* These are not the planner's. */
+    VERDICT_SPREAD, /* in or out: see idling.h */
+    VERDICT_EVICTED /* out: the driver has moved it */
 };
 
 struct candidate {

@@ -8,6 +8,7 @@
 #include "sampler/faults.h"
 #include "sampler/model.h"
 #include "sampler/plots.h"
+#include "sampler/spread.h"
 #include "sampler/tables.h"
 #include "sampler/uses.h"
 #include "telemetry/counters.h"
@@ -49,7 +50,7 @@ static struct schedule {
 
 static const char *const reasons[] = {
     [VERDICT_HEADROOM] = "headroom", [VERDICT_COLD] = "cold",       [VERDICT_HOT] = "hot",
-    [VERDICT_ROOM] = "room",         [VERDICT_EVICTED] = "evicted",
+    [VERDICT_ROOM] = "room",         [VERDICT_EVICTED] = "evicted", [VERDICT_SPREAD] = "spread",
 };
 
 static uint64_t lasting_room(struct device *device, uint64_t room, uint64_t now)
@@ -137,7 +138,9 @@ static void account(struct device *device, const struct candidate *moved)
         schedules[device->ordinal].allowance -= (double)moved->bytes;
     if (heat && moved->verdict == VERDICT_HOT)
         heat[moved->index].used_at = wall_now();
-    if (heat && moved->verdict == VERDICT_HOT && !moved->probed)
+    if (heat && moved->verdict == VERDICT_SPREAD)
+        heat[moved->index].covers = moved->resident;
+    else if (heat && moved->verdict == VERDICT_HOT && !moved->probed)
         heat_promoted(&heat[moved->index]);
     else if (heat && moved->resident)
         heat_demoted(&heat[moved->index], &model->pace,
@@ -202,6 +205,15 @@ static uint64_t carry_out(struct device *device, struct candidate *candidates, s
         uses_forget_estimates();
     report(candidates, done);
     return bytes;
+}
+
+bool balance_spread(struct device *device)
+{
+    if (!device->context || !engine_of(device)->may_move())
+        return false;
+    struct candidates list;
+    size_t planned = spread_plan(device, most_bytes(device, 0, wall_now()), &list);
+    return planned && carry_out(device, list.of, list.count, planned);
 }
 
 void balance_follow_driver(struct device *device)

@@ -12,4 +12,8 @@ uint64_t balance_device(struct device *device, bool urgent);
 /* Brings our record and our advice into line with the moves that the driver has made by itself. */
 void balance_follow_driver(struct device *device);
 
+/* Swaps equally hot chunks, if the GPU would then wait less for the job's thread. Returns whether
+ * any moved. */
+bool balance_spread(struct device *device);
+
 #endif

@@ -66,6 +66,21 @@ void candidates_describe(struct candidate *candidate)
         faults_describe(candidate);
 }
 
+static struct candidate candidate_of(const struct walk *walk, struct range *range, uint32_t chunk)
+{
+    struct candidate candidate = {
+        .owner = range,
+        .index = chunk,
+        .heat = heat_of(range, chunk, walk->epoch),
+        .bytes = chunk_size(range, chunk),
+        .resident = walk->resident,
+        .idle = idle_seconds(range, chunk, walk->now),
+    };
+    candidates_describe(&candidate);
+    hints_describe(&candidate);
+    return candidate;
+}
+
 static uint32_t skip(const struct walk *walk, double bar)
 {
     size_t chunk = faults_skip(walk->range, walk->next, walk->resident, bar);
@@ -80,16 +95,7 @@ static bool walk_on(struct walk *walk, double bar, struct candidate *candidate)
             uint32_t chunk = walk->next++;
             if ((range->chunks[chunk].tier == TIER_HBM) != walk->resident)
                 continue;
-            *candidate = (struct candidate){
-                .owner = range,
-                .index = chunk,
-                .heat = heat_of(range, chunk, walk->epoch),
-                .bytes = chunk_size(range, chunk),
-                .resident = walk->resident,
-                .idle = idle_seconds(range, chunk, walk->now),
-            };
-            candidates_describe(candidate);
-            hints_describe(candidate);
+            *candidate = candidate_of(walk, range, chunk);
             return true;
         }
     }
@@ -127,6 +133,49 @@ struct candidates candidates_shortlisted(struct device *device, struct shortlist
     for (struct walk walk = walk_over(device, true);
          shortlist_lacks_victims(shortlist) && walk_on(&walk, bar, &each);) {
         if (shortlist_takes_victim(shortlist, &each))
+            add(&each);
+    }
+    return list;
+}
+
+static bool may_spread(const struct range *range, size_t chunk)
+{
+    return range_may_stage(range) && range->heat && range->chunks[chunk].hint == HINT_NONE;
+}
+
+/* A chunk is `chosen` at most once. */
+static void add_cover(const struct walk *walk, const struct device *device, struct cover cover)
+{
+    const struct allocation *allocation = index_find_pooled(cover.address);
+    if (!allocation || allocation->device != device)
+        return;
+    for (struct piece piece = piece_before(allocation, cover.address, cover.bytes);
+         piece_next(&piece);) {
+        struct chunk *chunk = &piece.range->chunks[piece.chunk];
+        if (chunk->chosen || chunk->tier != TIER_HBM || !may_spread(piece.range, piece.chunk))
+            continue;
+        struct candidate each = candidate_of(walk, piece.range, (uint32_t)piece.chunk);
+        size_t before = list.count;
+        add(&each);
+        chunk->chosen = list.count > before;
+    }
+}
+
+struct candidates candidates_to_spread(struct device *device, const struct cover *covers,
+                                       size_t count)
+{
+    struct candidate each;
+    struct walk walk = walk_over(device, true);
+    list.count = 0;
+    index_hold();
+    for (size_t i = 0; i < count; i++)
+        add_cover(&walk, device, covers[i]);
+    index_release();
+    for (const struct candidate *out = list.of; out < list.of + list.count; out++)
+        ((struct range *)out->owner)->chunks[out->index].chosen = false;
+    for (walk = walk_over(device, false); walk_on(&walk, 0, &each);) {
+        const struct range *range = each.owner;
+        if (may_spread(range, each.index) && !range->heat[each.index].covers)
             add(&each);
     }
     return list;

@@ -294,8 +294,8 @@ void habits_note(uint64_t subject, const struct operand *operands, size_t count,
     if (!slot)
         slot = claim(subject);
     /* Time left over after a few small operands says nothing of what it does with large ones. */
-    slot->habit =
-        (struct habit){UINT64_MAX, MIN(operands->traffic / (double)operands->span, 1), tentative};
+    slot->habit = (struct habit){UINT64_MAX, MIN(operands->traffic / (double)operands->span, 1),
+                                 (float)traffic_working_seconds(seconds), tentative};
     for (size_t i = 0; i < count; i++) {
         slot->farthest = MAX(slot->farthest, operands[i].span);
         if (operands[i].span < operands[i].extent)

@@ -9,6 +9,7 @@
 #include "sampler/meter.h"
 #include "sampler/model.h"
 #include "sampler/plots.h"
+#include "sampler/spread.h"
 #include "sampler/stage.h"
 #include "sampler/tables.h"
 #include "sampler/timings.h"
@@ -70,6 +71,7 @@ static void count_launches(uint64_t subject, const uint64_t *pointers, size_t co
                            uint32_t launches)
 {
     trail_launch(subject);
+    spread_count(subject);
     for (size_t i = 0; i < count; i++) {
         struct use *use = use_of(subject, pointers[i], launches);
         if (!use)

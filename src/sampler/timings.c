@@ -8,6 +8,7 @@
 #include "sampler/layouts.h"
 #include "sampler/meter.h"
 #include "sampler/model.h"
+#include "sampler/spread.h"
 #include "sampler/stage.h"
 #include "sampler/uses.h"
 
@@ -31,7 +32,7 @@
 
 struct timing {
     struct stopwatch stopwatch;
-    uint64_t subject;
+    uint64_t subject, number;
     double seconds; /* negative until it has ended */
     bool doubted;
     struct timing *prev, *next;
@@ -58,7 +59,7 @@ void timings_add(const struct signal *signal, const uint64_t *pointers, size_t c
         stopwatch_discard(&stopwatch);
         return;
     }
-    *timing = (struct timing){stopwatch, signal->subject, -1, .count = count};
+    *timing = (struct timing){stopwatch, signal->subject, spread_latest(), -1, .count = count};
     memcpy(timing->pointers, pointers, count * sizeof *pointers);
     DL_APPEND(timings, timing);
     under_way++;
@@ -315,7 +316,23 @@ static bool learn(const struct timing *timing, const struct target *targets,
     return false;
 }
 
-static void estimate(const struct timing *timing)
+static void note_milestone(struct timing *timing, const struct target *targets,
+                           const struct operand *operands, size_t count)
+{
+    struct milestone milestone = {&timing->stopwatch, timing->number,
+                                  .allocation = targets->allocation};
+    for (size_t i = 0; i < count; i++) {
+        CUdeviceptr address = targets[i].use->address;
+        if (operands[i].span > milestone.operand.bytes &&
+            uses_may_begin_tensor(address, targets[i].allocation)) {
+            milestone.allocation = targets[i].allocation;
+            milestone.operand = (struct cover){address, operands[i].span};
+        }
+    }
+    spread_note(&milestone);
+}
+
+static void estimate(struct timing *timing)
 {
     struct target *targets = calloc(timing->count, sizeof *targets);
     struct operand *operands = calloc(timing->count, sizeof *operands);
@@ -325,6 +342,8 @@ static void estimate(const struct timing *timing)
         !subject_is_graph(timing->subject) && (habits_rereads(timing->subject) || stage_is_on());
     if (count && learn(timing, targets, operands, count, may_stretch))
         learn(timing, targets, operands, find_targets(timing, targets, operands), false);
+    if (count)
+        note_milestone(timing, targets, operands, count);
     free(targets);
     free(operands);
 }
@@ -358,9 +377,11 @@ bool timings_collect(void)
         timing->doubted |=
             faults_are_unread() || (faults_are_heard() && !habits_find(timing->subject));
         if (timing->seconds >= 0) {
+            contexts_hold();
             index_hold();
             estimate(timing);
             index_release();
+            contexts_release();
         }
         drop(timing);
     }

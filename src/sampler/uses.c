@@ -107,9 +107,7 @@ static uint64_t least_extent(const struct allocation *allocation)
     return allocation->bytes > SMALL_BLOCK && !allocation->in_pool ? LONGEST_ROW : LEAST_EXTENT;
 }
 
-/* A structure's padding holds old pointers with their low bytes overwritten, which may lead
- * anywhere. Such a word, like a view, is seldom where a caching allocator would begin a tensor. */
-static bool may_begin_tensor(CUdeviceptr address, const struct allocation *block)
+bool uses_may_begin_tensor(CUdeviceptr address, const struct allocation *block)
 {
     bool packs_closer = block->in_pool || block->bytes >= block->device->capacity / ARENA_PART;
     return address == block->address || ((uint32_t)address >= SMALL_LOW_HALF &&
@@ -120,8 +118,8 @@ static bool may_begin_tensor(CUdeviceptr address, const struct allocation *block
 static bool may_end(const struct use *next, const struct use *use, const struct allocation *block)
 {
     return (use->is_suspect || !next->is_suspect) &&
-           (next->subject == SUBJECT_UPLOAD_END || may_begin_tensor(next->address, block) ||
-            !may_begin_tensor(use->address, block));
+           (next->subject == SUBJECT_UPLOAD_END || uses_may_begin_tensor(next->address, block) ||
+            !uses_may_begin_tensor(use->address, block));
 }
 
 static uint64_t extent_of(const struct use *use, const struct allocation *allocation,

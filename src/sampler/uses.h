@@ -52,6 +52,10 @@ struct use {
 /* The pooled allocation that a word among a kernel's arguments points into, or null. */
 struct allocation *uses_target(uint64_t word);
 
+/* A structure's padding holds old pointers with their low bytes overwritten, which may lead
+ * anywhere. Such a word, like a view, is seldom where a caching allocator would begin a tensor. */
+bool uses_may_begin_tensor(CUdeviceptr address, const struct allocation *block);
+
 /* The record, if it is at hand and so is cheap to find. It may be of an earlier allocation. */
 struct use *uses_recall(CUdeviceptr address, uint64_t subject);
 

@@ -126,6 +126,7 @@ integration = executable(
     'cases/size.c',
     'cases/stacks.c',
     'cases/staged_allocators.c',
+    'cases/spreading.c',
     'cases/staging.c',
     'cases/staging_trouble.c',
     'cases/stalls.c',

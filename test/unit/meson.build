@@ -42,6 +42,7 @@ unit_tests = {
   'fabric': fabric_fuzz_sources,
   'forecast': policy_sources,
   'habits': files('../../src/policy/traffic.c', '../../src/sampler/habits.c'),
+  'idling': files('../../src/policy/idling.c'),
   'ledger': files('../../src/tiers/ledger.c'),
   'pool_bell': files('../../src/tiers/ledger.c', '../../src/tiers/pool_bell.c'),
   'log': telemetry_sources,

@@ -56,6 +56,7 @@ extern const struct test_case size_cases[];
 extern const struct test_case stack_cases[];
 extern const struct test_case learning_cases[];
 extern const struct test_case backlog_cases[];
+extern const struct test_case spreading_cases[];
 extern const struct test_case staged_allocator_cases[];
 extern const struct test_case staging_cases[];
 extern const struct test_case staging_trouble_cases[];

@@ -1,0 +1,46 @@
+/* Where a loop leaves the GPU and the link idle, waiting for its thread. Pure: no CUDA, clock or
+ * lock.
+ *
+ * A framework takes longer to submit a decoding step's launches than they take in HBM. Over a
+ * stretch of resident layers the GPU waits for it, and over the spilled ones it waits for the GPU.
+ * If resident data that comes just before such a wait changes places with spilled data, the thread
+ * gets ahead while that is read, and as many bytes cross the link as before. */
+#ifndef VRAMPOOL_POLICY_IDLING_H
+#define VRAMPOOL_POLICY_IDLING_H
+
+#include "policy/planner.h"
+
+/* Some bytes of an operand, all on the card. */
+struct cover {
+    uint64_t address, bytes;
+};
+
+/* Zero at first, and after a launch that reads off the card, since the thread then gets ahead. */
+struct idling {
+    bool has_waited;      /* the GPU, so that its queue is known to be short */
+    struct cover pending; /* the first since the last that was worth its place */
+    double seconds;       /* for which the GPU has been idle since */
+};
+
+/* From the end of one timed launch to the start of the next in its stream. */
+struct interlude {
+    double seconds;
+    uint64_t launches; /* in between */
+    double busy;       /* that those are thought to take */
+};
+
+/* Takes each timed launch in order, with what it offers, if anything. Returns an earlier offer
+ * whose reading at `rate` the GPU has now idled long enough for, or else no bytes. */
+struct cover idling_follow(struct idling *idling, struct interlude before, struct cover offer,
+                           double rate);
+
+/* Whether covers of so many bytes would save enough of the time that the spilled ones take. */
+bool idling_is_worth(uint64_t bytes, uint64_t spilled);
+
+/* Pairs the resident candidates, which are such covers, with spilled ones of their size and about
+ * their heat, the last first. Gives those their verdict, and returns how many move. It is 0,
+ * whatever the verdicts, if so few are not worth it. */
+size_t idling_decide(struct candidate *candidates, size_t count, uint64_t spilled,
+                     uint64_t most_bytes);
+
+#endif

@@ -1,0 +1,85 @@
+#include "policy/idling.h"
+#include "base/size.h"
+
+#include <criterion/criterion.h>
+
+#define CHUNK (32 * MIB)
+#define RATE 50e9
+#define COUNT(array) (sizeof(array) / sizeof(array)[0])
+
+/* Launches of weights, each after nine small ones. Returns the numbers of the covers as bits. */
+static uint64_t covers_of(size_t count, double between, double busy)
+{
+    struct idling idling = {0};
+    uint64_t found = 0;
+    for (uint64_t i = 0; i < count; i++) {
+        struct interlude before = {between, 9, busy};
+        struct cover cover = idling_follow(&idling, before, (struct cover){i, CHUNK}, RATE);
+        found |= (uint64_t)(cover.bytes > 0) << cover.address;
+    }
+    return found;
+}
+
+/* Half of a chunk's 0.67 ms is three waits of 0.14. */
+Test(idling, a_cover_comes_before_the_waits_that_it_hides)
+{
+    cr_expect_eq(covers_of(10, 220e-6, 20e-6), 0x49);
+}
+
+Test(idling, neither_work_nor_a_pause_is_a_wait)
+{
+    cr_expect_eq(covers_of(40, 50e-6, 0), 0);
+    cr_expect_eq(covers_of(40, 900e-6, 880e-6), 0);
+    cr_expect_eq(covers_of(40, 5e-3, 0), 0);
+}
+
+/* As a step's last weights are, whose result the thread then waits for. */
+Test(idling, what_is_launched_into_a_long_queue_covers_nothing)
+{
+    struct idling idling = {0};
+    idling_follow(&idling, (struct interlude){20e-6, 9, 20e-6}, (struct cover){1, CHUNK}, RATE);
+    for (int i = 0; i < 10; i++) {
+        struct interlude wait = {220e-6, 9, 20e-6};
+        cr_expect_eq(idling_follow(&idling, wait, (struct cover){0}, RATE).bytes, 0);
+    }
+}
+
+static struct candidate chunk(bool resident, float heat, uint64_t bytes)
+{
+    return (struct candidate){.resident = resident, .heat = heat, .bytes = bytes};
+}
+
+static uint64_t moving(struct candidate *all, size_t count, uint64_t spilled)
+{
+    size_t moves = idling_decide(all, count, spilled, UINT64_MAX);
+    uint64_t bits = 0;
+    for (size_t i = 0; i < count && moves; i++)
+        bits |= (uint64_t)(all[i].verdict == VERDICT_SPREAD) << i;
+    cr_expect_eq((size_t)__builtin_popcountll(bits), moves);
+    return bits;
+}
+
+Test(idling, only_like_chunks_change_places)
+{
+    struct candidate all[] = {
+        chunk(true, 40, CHUNK), chunk(true, 4, CHUNK),  chunk(true, 1, CHUNK),
+        chunk(false, 4, CHUNK), chunk(false, 4, CHUNK), chunk(false, 4, CHUNK / 2),
+        chunk(false, 0, CHUNK), chunk(false, 4, CHUNK),
+    };
+    all[7].probed = true;
+    cr_expect_eq(moving(all, COUNT(all), 5 * CHUNK), 1 << 1 | 1 << 4);
+}
+
+Test(idling, too_few_spilled_chunks_are_shared_out)
+{
+    struct candidate all[8];
+    for (size_t i = 0; i < COUNT(all); i++)
+        all[i] = chunk(i < 6, 4, CHUNK);
+    cr_expect_eq(moving(all, COUNT(all), 2 * CHUNK), 1 << 0 | 1 << 3 | 1 << 6 | 1 << 7);
+}
+
+Test(idling, a_slight_gain_moves_nothing)
+{
+    struct candidate all[] = {chunk(true, 4, CHUNK), chunk(false, 4, CHUNK)};
+    cr_expect_eq(moving(all, COUNT(all), 100 * CHUNK), 0);
+}
