@@ -15,7 +15,7 @@ from tempfile import TemporaryDirectory
 from threading import Lock
 from typing import NamedTuple
 
-from machine import GIB, MIB, SIMULATED_CARDS, BenchError, Job, Json, Machine
+from machine import GIB, MIB, SIMULATED_CARDS, TORCH_THREAD, BenchError, Job, Json, Machine
 
 # Each has its tokens and backward passes in a step, and the bytes that it holds for one of weights.
 TORCH_JOBS = {
@@ -37,6 +37,7 @@ class Setup:
     card: int
     gpus: int = 1
     flags: tuple[str, ...] = ()
+    has_slow_thread: bool = False
 
     def after(self, remedy: Json) -> Setup:
         """The same with a remedy applied."""
@@ -49,6 +50,7 @@ class Setup:
         flags = [f"--tiers=host={SIMULATED_CARDS * self.card // MIB}M", *self.flags]
         pairs = (flag.removeprefix("--").split("=", 1) for flag in flags)
         ours = {f"VRAMPOOL_{name.upper().replace('-', '_')}": value for name, value in pairs}
+        ours |= TORCH_THREAD if self.has_slow_thread else {}
         return ours | {"CUDASIM_HBM": f"{self.card // MIB}M", "CUDASIM_GPUS": str(self.gpus)}
 
 

@@ -29,6 +29,9 @@ BASELINE_CARDS = 3
 # The simulator keeps a workload's data in almost no RAM, whatever this machine has.
 SIMULATED_CARDS = 8
 LARGEST_WORKLOAD_CARDS = 4
+# PyTorch's own time for each launch of a Llama's inference. With it the simulator takes 15.4 ms for
+# a token that fits, where an H200's machine took 15.8.
+TORCH_THREAD = {"CUDASIM_LAUNCH_US": "22"}
 # Wall time is nothing to a job with one of these flags, so a simulated one need not take any.
 PASSIVE = frozenset(("--engine=off", "--policy=first-fit", "--policy=none"))
 

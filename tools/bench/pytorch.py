@@ -1,19 +1,30 @@
 """Real PyTorch, beside first-fit and the offloading of accelerate and PyTorch.
 
-On the simulator only products, the fused optimizer and copies take time, and the CPU takes none.
+On the simulator only products, the fused optimizer and copies take time on the card. The CPU
+takes time in inference alone, since a backward pass has a thread whose clock nobody waits for.
 """
 
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
 from pathlib import Path
 from statistics import median
 
 from contest import ACCELERATE, ENGINES, FIRST_FIT, FSDP, FSDP_SAVING, MANAGED, MAPPED, Outcome, Run
-from machine import GIB, MIB, SIMULATED_CARDS, BenchError, Job, Json, Machine, size_text
+from machine import (
+    GIB,
+    MIB,
+    SIMULATED_CARDS,
+    TORCH_THREAD,
+    BenchError,
+    Job,
+    Json,
+    Machine,
+    size_text,
+)
 from report import Report, at_least
 from sweeps import require_no_spill
 from targets import HEADLINE_CARDS, Judge, near_bound, prefill, training
@@ -31,8 +42,8 @@ LOSS_TOLERANCE = 0.02
 class Stage:
     """The size of the card and of the model, and the processes that compete on them."""
 
-    def __init__(self, machine: Machine) -> None:
-        self.machine = machine
+    def __init__(self, machine: Machine, simulator: Mapping[str, str] | None = None) -> None:
+        self.machine, self._simulator = machine, dict(simulator or {})
         self.card = machine.card // 2
         self.width = 4096 if self.card >= 4 * GIB else 1024
 
@@ -70,11 +81,10 @@ class Stage:
         card, roomy = f"{self.card // MIB}M", f"{SIMULATED_CARDS * self.card // MIB}M"
         if not self.machine.simulated:
             return start([f"--hbm={card}", *flags] if flags is not None and small else flags)
+        settings = self._simulator | {"CUDASIM_HBM": roomy if flags is None else card}
         if flags is None:  # only the launcher brings the stand-ins
-            return start(["--simulate", "--engine=off"], settings={"CUDASIM_HBM": roomy})
-        return start(
-            ["--simulate", f"--tiers=host={roomy}", *flags], settings={"CUDASIM_HBM": card}
-        )
+            return start(["--simulate", "--engine=off"], settings=settings)
+        return start(["--simulate", f"--tiers=host={roomy}", *flags], settings=settings)
 
     def load(self, job: Job, cards: float, offload_beyond: int = 0) -> Json:
         """Builds a job's first model. A job that died while importing fails here, and alone."""
@@ -111,7 +121,7 @@ def judged(stage: Stage, report: Report, what: str, outcome: Outcome) -> Judge:
 
 def generate(machine: Machine, report: Report) -> None:
     """A model of 1.5 cards decodes, then reads long prompts."""
-    stage = Stage(machine)
+    stage = Stage(machine, TORCH_THREAD)
     flags = stage.contestants(ACCELERATE)
     commands: dict[str, tuple[str, tuple[int, ...]]] = {"decode": ("decode", ())}
     commands |= {f"{tokens}-token prefill": ("prefill", (tokens,)) for tokens in PROMPTS}

@@ -18,14 +18,15 @@ FLAGS = {MAPPED: (), MANAGED: ("--engine=managed",), FIRST_FIT: ("--policy=first
 
 def contest(machine: Machine, parent: Parent, request: Json, card: int) -> Outcome:
     """The bound comes from the same job on a card that holds it."""
-    with parent.fork(request, Setup(SIMULATED_CARDS * card)) as (_, steps):
+    setup = partial(Setup, has_slow_thread=not request["backward"])
+    with parent.fork(request, setup(SIMULATED_CARDS * card)) as (_, steps):
         native = steps(sum(PEER_STEPS))[PEER_STEPS[0] :]
     compute = median(step.seconds for step in native)
     transfer = machine.bound(native[-1].peak, card, 0)
 
     def run(name: str) -> Run:
         settling, measured = PEER_STEPS if name == FIRST_FIT else ENGINE_STEPS
-        with parent.fork(request, Setup(card, flags=FLAGS[name])) as (_, steps):
+        with parent.fork(request, setup(card, flags=FLAGS[name])) as (_, steps):
             seconds = [step.seconds for step in steps(settling + measured)]
         return Run(seconds[settling:], seconds[:settling] if name in ENGINES else ())
 
