@@ -55,9 +55,7 @@ static bool find_interlude(const struct search *search, const struct milestone *
         return false;
     for (uint64_t number = search->last_number + 1; number < milestone->number; number++) {
         const struct habit *habit = habits_find(subjects[number % REMEMBERED]);
-        if (!habit)
-            return false;
-        interlude->busy += habit->seconds;
+        interlude->busy += habit ? habit->seconds : 0;
     }
     return !event_poll(last->context, last->end) &&
            !event_seconds(last->end, next->start, &interlude->seconds);
