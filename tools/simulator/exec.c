@@ -103,6 +103,7 @@ CUresult cuGraphLaunch(CUgraphExec hGraphExec, CUstream hStream)
     TRY(graph_memory_launch(hGraphExec->graph,
                             hGraphExec->flags & CUDA_GRAPH_INSTANTIATE_FLAG_AUTO_FREE_ON_LAUNCH));
     caller_charge(SUBMIT_COST, 0);
+    caller.has_launched = true;
     queue_submit(hStream, (struct work){.kind = WORK_MARKER}, hGraphExec->last);
     bool blocks = append(hGraphExec->graph, hStream);
     op_drop(hGraphExec->last);
