@@ -1,5 +1,8 @@
 #include "policy/idling.h"
 
+#include "base/tables.h"
+
+#include <stdlib.h>
 #include <sys/param.h>
 
 /* For each launch: what a busy GPU takes between two, with events around them. */
@@ -15,18 +18,46 @@
 /* It has then been used in two laps, beside being loaded. */
 #define LEAST_HEAT 2.2F
 
-/* Within a loop, heat depends on whose turn came last. */
-#define SAME_HEAT 1.4F
+/* Heat would not undo a swap that cost less than a third. Within a lap it also depends on whose
+ * turn came last, so a plan may have to wait for the lap's end. */
+#define SAME_HEAT 1.06F
+
+/* A thread is taken to need no longer for a launch. */
+#define SLOWEST_LAUNCH 4e-5
+
+/* It waits for the GPU once in a step anyway, and a first step has other stalls. So it takes this
+ * many running, each within so many launches of the last, to show a sync in every layer. */
+#define MOST_SYNCS 6
+#define LEAST_STEP 200
 
 #define LEAST_SAVED_PART 24
+
+static void start_again(struct idling *idling)
+{
+    idling->has_waited = false;
+    idling->pending = (struct cover){0};
+}
+
+/* The GPU cannot be idle while the thread has a lead, unless that has waited for it. */
+static void watch_for_syncs(struct idling *idling, uint64_t launches, bool is_idle)
+{
+    idling->lead = MAX(idling->lead - (double)launches * SLOWEST_LAUNCH, 0);
+    idling->sync_within -= MIN(idling->sync_within, launches);
+    if (!is_idle || idling->lead == 0)
+        return;
+    idling->syncs = idling->sync_within ? idling->syncs + 1 : 1;
+    idling->sync_within = LEAST_STEP;
+    idling->lead = 0;
+}
 
 struct cover idling_follow(struct idling *idling, struct interlude before, struct cover offer,
                            double rate)
 {
     double gaps = (double)(before.launches + 1), idle = before.seconds - before.busy;
     if (idle > gaps * PAUSE_SECONDS)
-        *idling = (struct idling){0};
+        start_again(idling);
     idle -= gaps * TURNAROUND_SECONDS;
+    watch_for_syncs(idling, before.launches + 1, idle > TURNAROUND_SECONDS);
     idling->has_waited |= idle > 0;
     idling->seconds += MAX(idle, 0);
     struct cover found = idling->pending;
@@ -35,6 +66,17 @@ struct cover idling_follow(struct idling *idling, struct interlude before, struc
     idling->pending = idling->has_waited ? offer : (struct cover){0};
     idling->seconds = 0;
     return found;
+}
+
+void idling_get_ahead(struct idling *idling, double seconds)
+{
+    start_again(idling);
+    idling->lead += seconds;
+}
+
+bool idling_keeps_syncing(const struct idling *idling)
+{
+    return idling->sync_within && idling->syncs >= MOST_SYNCS;
 }
 
 bool idling_is_worth(uint64_t bytes, uint64_t spilled)
@@ -47,10 +89,31 @@ static bool is_steady(const struct candidate *candidate)
     return !candidate->probed && !candidate->counted && candidate->heat >= LEAST_HEAT;
 }
 
-static bool can_replace(const struct candidate *in, const struct candidate *out)
+static int by_size(const void *left, const void *right)
 {
-    return !in->resident && in->verdict == VERDICT_STAY && in->bytes == out->bytes &&
-           is_steady(in) && out->heat <= SAME_HEAT * in->heat;
+    return ORDER(((const struct candidate *)left)->bytes, ((const struct candidate *)right)->bytes);
+}
+
+static int by_size_and_heat(const void *left, const void *right)
+{
+    const struct candidate *a = left, *b = right;
+    if (a->bytes != b->bytes)
+        return by_size(a, b);
+    return is_steady(a) != is_steady(b) ? is_steady(b) - is_steady(a) : ORDER(b->heat, a->heat);
+}
+
+/* The hottest that is left of its size, or null. The first of each size counts those taken. */
+static struct candidate *take_entrant(struct candidate *entrants, size_t count,
+                                      const struct candidate *out)
+{
+    size_t first = lower_bound(out, entrants, count, sizeof *entrants, by_size);
+    if (first == count || first + entrants[first].order == count)
+        return NULL;
+    struct candidate *in = &entrants[first + entrants[first].order];
+    if (in->bytes != out->bytes || !is_steady(in) || out->heat > SAME_HEAT * in->heat)
+        return NULL;
+    entrants[first].order++;
+    return in;
 }
 
 /* If there is too little to take their places, every part of the step gets the same share. */
@@ -65,23 +128,23 @@ static double share_to_move(const struct candidate *candidates, size_t count, ui
 size_t idling_decide(struct candidate *candidates, size_t count, uint64_t spilled,
                      uint64_t most_bytes)
 {
-    struct candidate *end = candidates + count, *untaken = end;
-    size_t moves = 0;
+    size_t covers = 0, moves = 0;
+    while (covers < count && candidates[covers].resident)
+        covers++;
+    if (covers == count)
+        return 0;
+    qsort(candidates + covers, count - covers, sizeof *candidates, by_size_and_heat);
     uint64_t bytes = 0;
     double share = share_to_move(candidates, count, most_bytes), due = 0;
-    for (struct candidate *out = candidates; out < end; out++) {
-        if (!out->resident || !is_steady(out))
+    for (struct candidate *out = candidates; out < candidates + covers; out++) {
+        if (!is_steady(out))
             continue;
         due += share * (double)out->bytes;
-        if ((double)bytes >= due)
-            continue;
-        struct candidate *in = untaken;
-        while (in > candidates && !can_replace(in - 1, out))
-            in--;
-        if (in-- == candidates)
+        struct candidate *in =
+            (double)bytes < due ? take_entrant(candidates + covers, count - covers, out) : NULL;
+        if (!in)
             continue;
         in->verdict = out->verdict = VERDICT_SPREAD;
-        untaken -= in + 1 == untaken;
         moves += 2;
         bytes += out->bytes;
     }

@@ -15,11 +15,14 @@ struct cover {
     uint64_t address, bytes;
 };
 
-/* Zero at first, and after a launch that reads off the card, since the thread then gets ahead. */
+/* Zero at first. */
 struct idling {
     bool has_waited;      /* the GPU, so that its queue is known to be short */
     struct cover pending; /* the first since the last that was worth its place */
     double seconds;       /* for which the GPU has been idle since */
+    double lead;          /* that the thread should have by now */
+    uint64_t sync_within; /* launches, for a sync to follow the last one too closely */
+    unsigned syncs;       /* that have done so, running */
 };
 
 /* From the end of one timed launch to the start of the next in its stream. */
@@ -34,11 +37,17 @@ struct interlude {
 struct cover idling_follow(struct idling *idling, struct interlude before, struct cover offer,
                            double rate);
 
+/* After that, if the launch reads off the card for so long. */
+void idling_get_ahead(struct idling *idling, double seconds);
+
+/* Whether the thread waits for the GPU so often that it could never get ahead. */
+bool idling_keeps_syncing(const struct idling *idling);
+
 /* Whether covers of so many bytes would save enough of the time that the spilled ones take. */
 bool idling_is_worth(uint64_t bytes, uint64_t spilled);
 
-/* Pairs the resident candidates, which are such covers, with spilled ones of their size and about
- * their heat, the last first. Gives those their verdict, and returns how many move. It is 0,
+/* Takes such covers in order, and then spilled candidates, which it reorders. Pairs each cover with
+ * one of its size that is as hot, gives those their verdict, and returns how many move. It is 0,
  * whatever the verdicts, if so few are not worth it. */
 size_t idling_decide(struct candidate *candidates, size_t count, uint64_t spilled,
                      uint64_t most_bytes);

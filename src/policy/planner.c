@@ -271,7 +271,7 @@ size_t planner_decide(const struct snapshot *snapshot, struct candidate *candida
 bool planner_leaves_stragglers(const struct snapshot *snapshot, const struct candidate *candidates,
                                size_t count, uint64_t spilled)
 {
-    if (spilled > snapshot->room)
+    if (!count || spilled > snapshot->room)
         return false;
     uint64_t left = spilled;
     for (const struct candidate *each = candidates; each < candidates + count; each++)

@@ -294,13 +294,14 @@ void habits_note(uint64_t subject, const struct operand *operands, size_t count,
     if (!slot)
         slot = claim(subject);
     /* Time left over after a few small operands says nothing of what it does with large ones. */
-    slot->habit = (struct habit){UINT64_MAX, MIN(operands->traffic / (double)operands->span, 1),
+    slot->habit = (struct habit){UINT64_MAX, MIN(operands->traffic / (double)operands->span, 1), 0,
                                  (float)traffic_working_seconds(seconds), tentative};
     for (size_t i = 0; i < count; i++) {
-        slot->farthest = MAX(slot->farthest, operands[i].span);
+        slot->habit.largest = MAX(slot->habit.largest, operands[i].span);
         if (operands[i].span < operands[i].extent)
             slot->habit.reach = operands[i].span;
     }
+    slot->farthest = MAX(slot->farthest, slot->habit.largest);
     slot->habit.reach = MIN(slot->habit.reach, most);
     struct scene scene = scene_of(operands, count);
     bool is_slow = traffic_working_seconds(seconds) >= LEAST_REREADS * scene.one_pass;

@@ -12,6 +12,7 @@
 struct habit {
     uint64_t reach; /* UINT64_MAX if it got to the end of every operand */
     double passes;
+    uint64_t largest; /* that it used of an operand */
     float seconds;
     bool tentative; /* that was its only one, and may include a fault */
 };

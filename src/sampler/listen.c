@@ -110,6 +110,7 @@ static void take_graph(const struct signal *signal)
 
 static void take_copy(CUdeviceptr to, CUdeviceptr from, uint64_t bytes)
 {
+    spread_count_copy(bytes);
     const struct allocation *target = credit_bytes(to, bytes, 1);
     bool uploaded = !credit_bytes(from, bytes, 1) && from && target && bytes >= LEAST_UPLOAD;
     if (target)

@@ -16,6 +16,10 @@
 #define LEAST_COVER (8 * MIB)
 #define MOST_COVER (32 * MIB)
 
+/* Copies are not timed, and one of this size takes as long as a thread does for a launch. */
+#define LONG_COPY (256 * KIB)
+#define SUBJECT_LONG_COPY 0
+
 #define MOST_COVERS 256
 
 /* For covers to become hot enough, which takes two laps. */
@@ -30,6 +34,7 @@ static struct search {
     struct idling idling;
     struct cover covers[MOST_COVERS];
     size_t count;
+    bool is_whole;   /* the lap has come round to them again */
     bool is_growing; /* since a plan was last asked for */
     uint64_t bytes, begun_at, next_plan;
 } searches[MAX_DEVICES];
@@ -37,6 +42,12 @@ static struct search {
 void spread_count(uint64_t subject)
 {
     subjects[++latest % REMEMBERED] = subject;
+}
+
+void spread_count_copy(uint64_t bytes)
+{
+    if (bytes >= LONG_COPY)
+        spread_count(SUBJECT_LONG_COPY);
 }
 
 uint64_t spread_latest(void)
@@ -54,26 +65,37 @@ static bool find_interlude(const struct search *search, const struct milestone *
         interlude->launches > MOST_BETWEEN || latest - search->last_number > REMEMBERED)
         return false;
     for (uint64_t number = search->last_number + 1; number < milestone->number; number++) {
-        const struct habit *habit = habits_find(subjects[number % REMEMBERED]);
+        uint64_t subject = subjects[number % REMEMBERED];
+        const struct habit *habit = habits_find(subject);
+        /* The time of one with large operands depends on where those are. */
+        if (subject == SUBJECT_LONG_COPY || (habit && habit->largest >= LEAST_COVER))
+            return false;
         interlude->busy += habit ? habit->seconds : 0;
     }
     return !event_poll(last->context, last->end) &&
            !event_seconds(last->end, next->start, &interlude->seconds);
 }
 
-static struct cover offer_of(const struct milestone *milestone, bool *spilled)
+/* The seconds for which its operand is read off the card, if that is enough to matter. */
+static double spilled_seconds(const struct milestone *milestone, double rate)
+{
+    bool spilled = false;
+    double seconds = model_read_seconds(milestone->allocation, milestone->operand.address,
+                                        milestone->operand.bytes, &spilled);
+    return spilled && seconds * rate >= LEAST_COVER ? seconds : 0;
+}
+
+static struct cover offer_of(const struct milestone *milestone)
 {
     struct cover offer = milestone->operand;
-    if (offer.bytes < LEAST_COVER)
-        return (struct cover){0};
-    model_read_seconds(milestone->allocation, offer.address, offer.bytes, spilled);
     offer.bytes = MIN(offer.bytes, MAX(MOST_COVER, milestone->allocation->range->chunk_bytes));
-    return *spilled ? (struct cover){0} : offer;
+    return offer.bytes < LEAST_COVER ? (struct cover){0} : offer;
 }
 
 static void forget(struct search *search)
 {
     search->count = search->bytes = 0;
+    search->is_whole = false;
 }
 
 static bool has_cover(const struct search *search, struct cover like)
@@ -85,14 +107,18 @@ static bool has_cover(const struct search *search, struct cover like)
     return false;
 }
 
-static void follow(struct search *search, struct interlude interlude, struct cover offer,
-                   double rate)
+/* Another lap's covers would be for the same waits, and less of a later lap is timed. */
+static void follow(struct search *search, const struct device *device, struct interlude interlude,
+                   struct cover offer)
 {
-    /* Another lap's would be for the same waits. */
-    if (search->count && (has_cover(search, offer) || wall_now() > search->begun_at + PATIENCE))
+    search->is_whole |= has_cover(search, offer);
+    if (search->count &&
+        (wall_now() > search->begun_at + PATIENCE ||
+         (search->is_whole && !idling_is_worth(search->bytes, device_spilled(device)))))
         forget(search);
-    struct cover found = idling_follow(&search->idling, interlude, offer, rate);
-    if (!found.bytes || search->count == MOST_COVERS)
+    struct cover found =
+        idling_follow(&search->idling, interlude, offer, model_of(device)->rates.link);
+    if (!found.bytes || search->is_whole || search->count == MOST_COVERS)
         return;
     search->begun_at = search->count ? search->begun_at : wall_now();
     search->covers[search->count++] = found;
@@ -105,14 +131,14 @@ void spread_note(const struct milestone *milestone)
     const struct device *device = milestone->allocation->device;
     struct search *search = &searches[device->ordinal];
     struct interlude interlude;
-    if (!find_interlude(search, milestone, &interlude)) {
-        search->idling = (struct idling){0};
-        interlude = (struct interlude){0};
-    }
-    bool spilled = false;
-    follow(search, interlude, offer_of(milestone, &spilled), model_of(device)->rates.link);
-    if (spilled)
-        search->idling = (struct idling){0};
+    if (!find_interlude(search, milestone, &interlude))
+        interlude.seconds = interlude.busy = 0;
+    double off_card = spilled_seconds(milestone, model_of(device)->rates.link);
+    follow(search, device, interlude, off_card > 0 ? (struct cover){0} : offer_of(milestone));
+    if (off_card > 0)
+        idling_get_ahead(&search->idling, off_card);
+    if (idling_keeps_syncing(&search->idling))
+        search->next_plan = wall_now() + PATIENCE;
     stopwatch_discard(&search->last);
     search->last = *milestone->stopwatch;
     search->last.start = milestone->stopwatch->end = NULL;

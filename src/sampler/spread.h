@@ -8,8 +8,9 @@
 #include "sampler/candidates.h"
 #include "sampler/signals.h"
 
-/* For each launch in turn. The second gives the number of the latest. */
+/* For each launch and copy in turn. The last gives the number of the latest. */
 void spread_count(uint64_t subject);
+void spread_count_copy(uint64_t bytes);
 uint64_t spread_latest(void);
 
 /* A timed launch that has ended, and its largest operand. */

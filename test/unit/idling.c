@@ -44,6 +44,24 @@ Test(idling, what_is_launched_into_a_long_queue_covers_nothing)
     }
 }
 
+/* Of steps with so many layers off the card, after each of which the GPU is found idle. */
+static bool seems_to_keep_syncing(uint64_t layers)
+{
+    struct idling idling = {0};
+    for (uint64_t i = 1; i <= 8 * layers; i++) {
+        idling_get_ahead(&idling, 2e-3);
+        struct interlude before = {i % layers ? 20e-6 : 220e-6, 9, 20e-6};
+        idling_follow(&idling, before, (struct cover){0}, RATE);
+    }
+    return idling_keeps_syncing(&idling);
+}
+
+Test(idling, a_sync_in_each_layer_is_told_from_one_in_each_step)
+{
+    cr_expect(seems_to_keep_syncing(1));
+    cr_expect_not(seems_to_keep_syncing(30));
+}
+
 static struct candidate chunk(bool resident, float heat, uint64_t bytes)
 {
     return (struct candidate){.resident = resident, .heat = heat, .bytes = bytes};
@@ -51,23 +69,26 @@ static struct candidate chunk(bool resident, float heat, uint64_t bytes)
 
 static uint64_t moving(struct candidate *all, size_t count, uint64_t spilled)
 {
+    for (uint32_t i = 0; i < count; i++)
+        all[i].index = i;
     size_t moves = idling_decide(all, count, spilled, UINT64_MAX);
     uint64_t bits = 0;
     for (size_t i = 0; i < count && moves; i++)
-        bits |= (uint64_t)(all[i].verdict == VERDICT_SPREAD) << i;
+        bits |= (uint64_t)(all[i].verdict == VERDICT_SPREAD) << all[i].index;
     cr_expect_eq((size_t)__builtin_popcountll(bits), moves);
     return bits;
 }
 
-Test(idling, only_like_chunks_change_places)
+Test(idling, no_cover_leaves_for_what_is_cooler_or_of_another_size)
 {
     struct candidate all[] = {
-        chunk(true, 40, CHUNK), chunk(true, 4, CHUNK),  chunk(true, 1, CHUNK),
-        chunk(false, 4, CHUNK), chunk(false, 4, CHUNK), chunk(false, 4, CHUNK / 2),
-        chunk(false, 0, CHUNK), chunk(false, 4, CHUNK),
+        chunk(true, 5, CHUNK),     chunk(true, 4, CHUNK),  chunk(true, 1, CHUNK),
+        chunk(false, 3.5F, CHUNK), chunk(false, 4, CHUNK), chunk(false, 9, CHUNK / 2),
+        chunk(false, 0, CHUNK),    chunk(false, 9, CHUNK),
     };
     all[7].probed = true;
     cr_expect_eq(moving(all, COUNT(all), 5 * CHUNK), 1 << 1 | 1 << 4);
+    cr_expect_eq(moving(NULL, 0, CHUNK), 0);
 }
 
 Test(idling, too_few_spilled_chunks_are_shared_out)

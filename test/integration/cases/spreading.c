@@ -13,6 +13,7 @@ enum {
 
 static CUdeviceptr scratch;
 static double seconds;
+static void (*after_layer)(void);
 
 static void step(void)
 {
@@ -25,6 +26,8 @@ static void step(void)
         }
         prepare();
         read_layer(i, 1);
+        if (after_layer)
+            after_layer();
     }
     seconds = gpu_timer_stop(timer);
     reader_check();
@@ -40,20 +43,20 @@ static void begin(void)
     step();
 }
 
-/* The 16 resident layers take the thread 5 ms, and the other 8 take the link as long. */
+/* The 16 resident layers take the thread 5 ms, and the other 8 take the link as long. Those add up
+ * at first, and the thread needs 7.7 ms for all. */
 static void slow_thread(void)
 {
     begin();
-    double first = seconds;
     until("\"spread\"", step);
-    AWAIT(seconds < 0.85 * first, {
+    AWAIT(seconds < 9.5e-3, {
         step();
         sleep_ms(10);
     });
     model_retire();
 }
 
-static void quick_thread(void)
+static void nothing_is_spread(void)
 {
     begin();
     for (int i = 0; i < STEPS; i++) {
@@ -64,8 +67,36 @@ static void quick_thread(void)
     model_retire();
 }
 
+static void sync_stream(void)
+{
+    CU(cuStreamSynchronize(own.stream));
+}
+
+static void thread_syncs(void)
+{
+    after_layer = sync_stream;
+    nothing_is_spread();
+}
+
+static void upload(void)
+{
+    static void *pinned;
+    if (!pinned)
+        CU(cuMemHostAlloc(&pinned, GRANULE, 0));
+    for (int i = 0; i < 6; i++)
+        CU(cuMemcpyHtoDAsync(scratch, pinned, GRANULE, own.stream));
+}
+
+static void thread_copies(void)
+{
+    after_layer = upload;
+    nothing_is_spread();
+}
+
 const struct test_case spreading_cases[] = {
     {.name = "spreading/hides-a-slow-thread", .run = slow_thread, {LARGE_LAYERS, SLOW_THREAD}},
-    {.name = "spreading/not-for-a-quick-thread", .run = quick_thread, {LARGE_LAYERS}},
+    {.name = "spreading/not-for-a-quick-thread", .run = nothing_is_spread, {LARGE_LAYERS}},
+    {.name = "spreading/not-for-one-that-syncs", .run = thread_syncs, {LARGE_LAYERS, SLOW_THREAD}},
+    {.name = "spreading/not-for-copies", .run = thread_copies, {LARGE_LAYERS}},
     {0},
 };
