@@ -1,6 +1,7 @@
 #include "sampler/pinning.h"
 
 #include "engine/engine.h"
+#include "tiers/hbm.h"
 #include "tiers/tier.h"
 
 /* The latest allocations are taken for a load if two of them have spilled within this time, or
@@ -16,7 +17,7 @@
 struct order {
     uint64_t sizes[MOST_HANDLES];
     size_t count;
-    uint64_t allowance;
+    uint64_t bytes, most_bytes;
 };
 
 static size_t count_of(const struct order *order, uint64_t bytes)
@@ -33,12 +34,12 @@ static void cover(struct order *order, const struct range *range)
     size_t whole = 0;
     for (size_t i = 0; i < range->chunk_count && order->count < MOST_HANDLES; i++) {
         uint64_t bytes = chunk_size(range, i);
-        if (range->chunks[i].tier > TIER_HOST || bytes > order->allowance)
+        if (range->chunks[i].tier > TIER_HOST || order->bytes + bytes > order->most_bytes)
             continue;
         size_t needed = bytes == range->chunk_bytes ? ++whole : 1;
         if (count_of(order, bytes) < needed) {
             order->sizes[order->count++] = bytes;
-            order->allowance -= bytes;
+            order->bytes += bytes;
         }
     }
 }
@@ -59,12 +60,12 @@ static size_t stock(struct device *device, const struct order *order, size_t lea
     return stopped_at;
 }
 
-/* Empty unless the latest allocations look like a load. */
+/* Empty unless the latest allocations look like a load, and no free has since made room. */
 static struct order order_for(struct device *device)
 {
     if (!device->ranges || !device->context)
         return (struct order){0};
-    struct order order = {.allowance = tier_room(device, TIER_HOST) / BUDGET_PART};
+    struct order order = {.most_bytes = tier_room(device, TIER_HOST) / BUDGET_PART};
     size_t recent = 0, spills = 0;
     uint64_t now = wall_now();
     const struct range *range = device->ranges;
@@ -76,7 +77,8 @@ static struct order order_for(struct device *device)
         cover(&order, range);
         spills++;
     }
-    return spills > 1 || recent == MOST_RECENT ? order : (struct order){0};
+    bool is_load = order.count && (spills > 1 || recent == MOST_RECENT);
+    return is_load && hbm_tier.room(device) < order.bytes ? order : (struct order){0};
 }
 
 /* A mutex would go straight back to the thread that has just let it go. */
