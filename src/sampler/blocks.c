@@ -2,6 +2,7 @@
 
 #include "base/tables.h"
 #include "sampler/layouts.h"
+#include "sampler/uses.h"
 #include "tiers/device.h"
 
 #include <limits.h>

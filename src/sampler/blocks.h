@@ -4,7 +4,9 @@
 #ifndef VRAMPOOL_SAMPLER_BLOCKS_H
 #define VRAMPOOL_SAMPLER_BLOCKS_H
 
-#include "sampler/uses.h"
+#include "heap/index.h"
+
+struct use;
 
 /* Smaller blocks are of one size whatever they hold. */
 #define LEAST_FITTED_BLOCK (21 << 20)

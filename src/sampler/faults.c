@@ -8,6 +8,7 @@
 #include "engine/managed.h"
 #include "heap/index.h"
 #include "policy/review.h"
+#include "sampler/blocks.h"
 #include "sampler/lookout.h"
 #include "sampler/model.h"
 #include "sampler/plots.h"
@@ -218,11 +219,13 @@ static void review_touch(struct lookout *lookout, struct range *range, size_t ch
         lookout->hidden_at = now;
 }
 
+/* Scratch shares blocks with other small tensors, so its pages may be mostly silent and a few hot.
+ */
 static bool belies_arguments(const struct range *range, size_t chunk)
 {
     const struct watch *watch = &range->watches->list.of[chunk];
     const struct hearsay *hearsay = &range->watches->hearsay[chunk];
-    return watch->explained && watch->probe == PROBE_SET &&
+    return range->bytes >= LEAST_FITTED_BLOCK && watch->explained && watch->probe == PROBE_SET &&
            now > hearsay->probed_at + CHECK_PATIENCE &&
            claimed_passes(range, chunk) > hearsay->claimed + FALSE_PASSES;
 }

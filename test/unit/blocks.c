@@ -1,6 +1,7 @@
 #include "sampler/blocks.h"
 #include "base/size.h"
 #include "sampler/layouts.h"
+#include "sampler/uses.h"
 #include "tiers/device.h"
 
 #include <criterion/criterion.h>

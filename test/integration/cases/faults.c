@@ -70,6 +70,31 @@ static void hidden_data_moves_in(void)
     CHECK_EQ(count_messages(""), 1);
 }
 
+static bool step_finds_scratch_resident(struct buffer weights, struct buffer scratch)
+{
+    static CUdeviceptr total;
+    total = total ? total : host_word();
+    gpu_sum(weights.at, words_of(weights), 1, total, main_stream);
+    for (int i = 0; i < 20; i++)
+        gpu_sum(scratch.at, 2048, 10000, total, main_stream);
+    finish_work();
+    return is_resident(scratch);
+}
+
+/* Nearly any page that a probe can stand on is silent, though arguments show the block to be hot.
+ */
+static void scratch_is_believed(void)
+{
+    job_open();
+    struct buffer scratch = buffer_new(GRANULE), weights = buffer_new(card);
+    idle_at_length();
+    AWAIT(step_finds_scratch_resident(weights, scratch), sleep_ms(2));
+    for (double until = test_wall_seconds() + 5; test_wall_seconds() < until; sleep_ms(2))
+        CHECK(step_finds_scratch_resident(weights, scratch));
+    buffer_retire(weights);
+    buffer_retire(scratch);
+}
+
 /* A probe stands on one page, and that may be among those which are not read. */
 static void partly_read_blocks_move_in(void)
 {
@@ -295,6 +320,7 @@ const struct test_case fault_cases[] = {
     FAULTS("hot-part-shifts-under-a-cap", hot_part_shifts, driver_never_evicted, CAPPED_CARD),
     FAULTS("are-the-evidence-for-a-move", hidden_data_moves_in, faults_were_the_evidence, NULL),
     FAULTS("find-partly-read-blocks", partly_read_blocks_move_in, driver_never_evicted, NULL),
+    FAULTS("do-not-belie-scratch", scratch_is_believed, NULL, "CUDASIM_HBM=1G", "VRAMPOOL_HBM=8M"),
     FAULTS("follow-a-pool-ahead", pool_is_followed_ahead, driver_never_evicted, CAPPED_CARD),
     FAULTS("leave-a-loop-alone", hidden_loop_is_left_alone, NULL, NULL),
     FAULTS("obey-move-rate", hidden_data_keeps_to_the_rate, NULL, "VRAMPOOL_MOVE_RATE=4M"),
