@@ -58,6 +58,7 @@ struct cover idling_follow(struct idling *idling, struct interlude before, struc
         start_again(idling);
     idle -= gaps * TURNAROUND_SECONDS;
     watch_for_syncs(idling, before.launches + 1, idle > TURNAROUND_SECONDS);
+    idling->got_ahead |= idling->lead > 0 && idle <= 0 && !before.is_unknown;
     idling->has_waited |= idle > 0;
     idling->seconds += MAX(idle, 0);
     struct cover found = idling->pending;

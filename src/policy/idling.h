@@ -23,6 +23,7 @@ struct idling {
     double lead;          /* that the thread should have by now */
     uint64_t sync_within; /* launches, for a sync to follow the last one too closely */
     unsigned syncs;       /* that have done so, running */
+    bool got_ahead;       /* the thread, while something was read off the card */
 };
 
 /* From the end of one timed launch to the start of the next in its stream. */
@@ -30,6 +31,7 @@ struct interlude {
     double seconds;
     uint64_t launches; /* in between */
     double busy;       /* that those are thought to take */
+    bool is_unknown;   /* but for its launches, so it has no seconds */
 };
 
 /* Takes each timed launch in order, with what it offers, if anything. Returns an earlier offer
@@ -40,7 +42,7 @@ struct cover idling_follow(struct idling *idling, struct interlude before, struc
 /* After that, if the launch reads off the card for so long. */
 void idling_get_ahead(struct idling *idling, double seconds);
 
-/* Whether the thread waits for the GPU so often that it could never get ahead. */
+/* Whether the thread waits for the GPU so often that it could never stay ahead. */
 bool idling_keeps_syncing(const struct idling *idling);
 
 /* Whether covers of so many bytes would save enough of the time that the spilled ones take. */

@@ -132,7 +132,7 @@ void spread_note(const struct milestone *milestone)
     struct search *search = &searches[device->ordinal];
     struct interlude interlude;
     if (!find_interlude(search, milestone, &interlude))
-        interlude.seconds = interlude.busy = 0;
+        interlude = (struct interlude){.launches = interlude.launches, .is_unknown = true};
     double off_card = spilled_seconds(milestone, model_of(device)->rates.link);
     follow(search, device, interlude, off_card > 0 ? (struct cover){0} : offer_of(milestone));
     if (off_card > 0)
@@ -159,8 +159,9 @@ size_t spread_plan(struct device *device, uint64_t most_bytes, struct candidates
     bool was_growing = search->is_growing;
     search->is_growing = false;
     uint64_t now = wall_now(), worked = thread_time();
-    if (was_growing || !idling_is_worth(search->bytes, device_spilled(device)) ||
-        now < search->next_plan || now > search->begun_at + PATIENCE || !is_allowed(device))
+    if (was_growing || !search->idling.got_ahead ||
+        !idling_is_worth(search->bytes, device_spilled(device)) || now < search->next_plan ||
+        now > search->begun_at + PATIENCE || !is_allowed(device))
         return 0;
     *candidates = candidates_to_spread(device, search->covers, search->count);
     size_t planned =

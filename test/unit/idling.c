@@ -13,7 +13,7 @@ static uint64_t covers_of(size_t count, double between, double busy)
     struct idling idling = {0};
     uint64_t found = 0;
     for (uint64_t i = 0; i < count; i++) {
-        struct interlude before = {between, 9, busy};
+        struct interlude before = {between, 9, busy, false};
         struct cover cover = idling_follow(&idling, before, (struct cover){i, CHUNK}, RATE);
         found |= (uint64_t)(cover.bytes > 0) << cover.address;
     }
@@ -37,9 +37,10 @@ Test(idling, neither_work_nor_a_pause_is_a_wait)
 Test(idling, what_is_launched_into_a_long_queue_covers_nothing)
 {
     struct idling idling = {0};
-    idling_follow(&idling, (struct interlude){20e-6, 9, 20e-6}, (struct cover){1, CHUNK}, RATE);
+    idling_follow(&idling, (struct interlude){20e-6, 9, 20e-6, false}, (struct cover){1, CHUNK},
+                  RATE);
     for (int i = 0; i < 10; i++) {
-        struct interlude wait = {220e-6, 9, 20e-6};
+        struct interlude wait = {220e-6, 9, 20e-6, false};
         cr_expect_eq(idling_follow(&idling, wait, (struct cover){0}, RATE).bytes, 0);
     }
 }
@@ -50,7 +51,7 @@ static bool seems_to_keep_syncing(uint64_t layers)
     struct idling idling = {0};
     for (uint64_t i = 1; i <= 8 * layers; i++) {
         idling_get_ahead(&idling, 2e-3);
-        struct interlude before = {i % layers ? 20e-6 : 220e-6, 9, 20e-6};
+        struct interlude before = {i % layers ? 20e-6 : 220e-6, 9, 20e-6, false};
         idling_follow(&idling, before, (struct cover){0}, RATE);
     }
     return idling_keeps_syncing(&idling);
