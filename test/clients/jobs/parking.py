@@ -35,7 +35,11 @@ def under_load(card, tool, place):
     thread = threading.Thread(target=work, daemon=True)
     thread.start()
     for _ in range(ROUNDS):
-        subprocess.run([tool, "park", f"--to={place}", str(os.getpid())], check=True)
+        # On a slow disk it shows its progress, which is no message of the job's.
+        order = [tool, "park", f"--to={place}", str(os.getpid())]
+        said = subprocess.run(order, check=False, stderr=subprocess.PIPE, text=True)
+        others = [line for line in said.stderr.splitlines() if ": moved " not in line]
+        assert (said.returncode, others) == (0, []), said.stderr
         stepped.clear()
         stepped.wait()
     stop.set()
