@@ -3,7 +3,6 @@
 #include "base/tables.h"
 #include "sampler/layouts.h"
 #include "sampler/uses.h"
-#include "tiers/device.h"
 
 #include <limits.h>
 
@@ -45,7 +44,7 @@ uint64_t blocks_most_bytes(const struct use *use, size_t place, const struct all
 {
     const struct room *room = &rooms[word_of(use, place) % ROOMS];
     if (room->word != word_of(use, place) || !is_cached(block) || use->address == block->address ||
-        block->bytes >= block->device->capacity / ARENA_PART || subject_is_graph(use->subject))
+        uses_is_arena(block) || subject_is_graph(use->subject))
         return UINT64_MAX;
     return MAX(MAX(LIKE_SIZES * room->bytes, LEAST_FITTED_BLOCK), use->stretch.bytes);
 }
@@ -63,9 +62,8 @@ void blocks_note_copy(const struct allocation *block)
 static bool may_fill(const struct use *use, const struct allocation *block)
 {
     return use->address == block->address && is_cached(block) &&
-           block->bytes >= LEAST_FITTED_BLOCK &&
-           block->bytes < block->device->capacity / ARENA_PART && !subject_is_list(use->subject) &&
-           !subject_is_graph(use->subject);
+           block->bytes >= LEAST_FITTED_BLOCK && !uses_is_arena(block) &&
+           !subject_is_list(use->subject) && !subject_is_graph(use->subject);
 }
 
 /* The first launch to be given a block is that of the tensor which it was made for. In later laps

@@ -107,9 +107,14 @@ static uint64_t least_extent(const struct allocation *allocation)
     return allocation->bytes > SMALL_BLOCK && !allocation->in_pool ? LONGEST_ROW : LEAST_EXTENT;
 }
 
+bool uses_is_arena(const struct allocation *block)
+{
+    return block->bytes >= block->device->capacity / 4;
+}
+
 bool uses_may_begin_tensor(CUdeviceptr address, const struct allocation *block)
 {
-    bool packs_closer = block->in_pool || block->bytes >= block->device->capacity / ARENA_PART;
+    bool packs_closer = block->in_pool || uses_is_arena(block);
     return address == block->address || ((uint32_t)address >= SMALL_LOW_HALF &&
                                          (packs_closer || address % TENSOR_ALIGNMENT == 0));
 }

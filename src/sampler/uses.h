@@ -8,9 +8,6 @@
 /* A caching allocator puts small tensors together in blocks of this size, and in no larger one. */
 #define SMALL_BLOCK (2 << 20)
 
-/* A block of this part of the card is more likely an arena. */
-#define ARENA_PART 4
-
 /* In place of a kernel: a copy from the host ended here, so an object probably does. */
 #define SUBJECT_UPLOAD_END 0
 
@@ -51,6 +48,9 @@ struct use {
 
 /* The pooled allocation that a word among a kernel's arguments points into, or null. */
 struct allocation *uses_target(uint64_t word);
+
+/* A block of a quarter of the card or more is more likely an arena than one tensor's. */
+bool uses_is_arena(const struct allocation *block);
 
 /* A structure's padding holds old pointers with their low bytes overwritten, which may lead
  * anywhere. Such a word, like a view, is seldom where a caching allocator would begin a tensor. */
