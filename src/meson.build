@@ -60,6 +60,7 @@ preload_sources = pool_sources + store_sources + files(
   'engine/ahead.c',
   'engine/backing.c',
   'engine/capture.c',
+  'engine/courier.c',
   'engine/engine.c',
   'engine/gate.c',
   'engine/managed.c',

@@ -1,6 +1,7 @@
 #include "engine/ahead.h"
 
 #include "base/tables.h"
+#include "engine/courier.h"
 #include "engine/managed.h"
 #include "tiers/hbm.h"
 
@@ -29,39 +30,32 @@ static struct extent extent_of(const struct range *range, size_t first, size_t c
 
 /* Of a chunk's copies, the one at its preferred location outlives the advice. A copy still prefers
  * where it came from. */
-static CUresult let_go(struct device *device, struct extent extent, bool copy)
+static void let_go(struct device *device, struct extent extent, bool copy)
 {
-    (void)device;
-    CUresult result = CUDA_SUCCESS;
     if (!copy || tier_count > TIER_HOST + 1)
-        result = memory_advise(extent, CU_MEM_ADVISE_SET_PREFERRED_LOCATION, CU_DEVICE_CPU);
-    if (!result && copy)
-        result = memory_advise(extent, CU_MEM_ADVISE_UNSET_READ_MOSTLY, CU_DEVICE_CPU);
-    return result;
+        courier_advise(device, extent, CU_MEM_ADVISE_SET_PREFERRED_LOCATION, CU_DEVICE_CPU);
+    if (copy)
+        courier_advise(device, extent, CU_MEM_ADVISE_UNSET_READ_MOSTLY, CU_DEVICE_CPU);
 }
 
 /* For a copy this has nothing to do, unless it was written. */
-static CUresult send_out(struct device *device, struct extent extent, bool copy)
+static void send_out(struct device *device, struct extent extent, bool copy)
 {
     (void)copy;
-    return memory_prefetch(extent, CU_DEVICE_CPU, device->context->lanes[LANE_OUT]);
+    courier_prefetch(device, extent, CU_DEVICE_CPU, LANE_OUT);
 }
 
-static CUresult send_in(struct device *device, struct extent extent, bool copy)
+static void send_in(struct device *device, struct extent extent, bool copy)
 {
     CUmem_advise advice =
         copy ? CU_MEM_ADVISE_SET_READ_MOSTLY : CU_MEM_ADVISE_UNSET_PREFERRED_LOCATION;
-    CUresult result = memory_advise(extent, advice, device->ordinal);
-    if (!result)
-        result = memory_prefetch(extent, device->ordinal, device->context->lanes[LANE_IN]);
-    if (result && copy)
-        memory_advise(extent, CU_MEM_ADVISE_UNSET_READ_MOSTLY, device->ordinal);
-    return result;
+    courier_advise(device, extent, advice, device->ordinal);
+    courier_prefetch(device, extent, device->ordinal, LANE_IN);
 }
 
 /* Which of a turn's moves go together. */
 struct pass {
-    CUresult (*act)(struct device *device, struct extent extent, bool copy);
+    void (*act)(struct device *device, struct extent extent, bool copy);
     enum tier to;
     bool copies;
     uint64_t room;
@@ -75,10 +69,9 @@ static bool joins(struct pass *pass, const struct move *move)
         !managed_back(move->range, move->chunk))
         return false;
     /* A move ends a probe. */
-    if (chunk_of(move)->exposed &&
-        memory_advise(extent_of(move->range, move->chunk, 1), CU_MEM_ADVISE_SET_ACCESSED_BY,
-                      move->range->device->ordinal))
-        return false;
+    if (chunk_of(move)->exposed)
+        courier_advise(move->range->device, extent_of(move->range, move->chunk, 1),
+                       CU_MEM_ADVISE_SET_ACCESSED_BY, move->range->device->ordinal);
     chunk_of(move)->exposed = false;
     pass->room -= bytes;
     return true;
@@ -95,7 +88,9 @@ static uint64_t send_pass(struct device *device, struct move *moves, size_t coun
                           joins(&pass, &moves[end]);)
             end++;
         struct extent extent = extent_of(head->range, head->chunk, end - first);
-        if (end == first || pass.act(device, extent, pass.copies) || pass.act == let_go)
+        if (end > first)
+            pass.act(device, extent, pass.copies);
+        if (pass.act == let_go)
             continue;
         for (struct move *move = &moves[first]; move < &moves[end]; move++) {
             managed_commit(move);
@@ -106,10 +101,10 @@ static uint64_t send_pass(struct device *device, struct move *moves, size_t coun
     return sent;
 }
 
-static void order_lanes(const struct context *context, enum lane first, CUevent event)
+static void order_lanes(struct device *device, enum lane first, CUevent event)
 {
-    if (!event_record(event, context->lanes[first]))
-        event_hold_up(context->lanes[first == LANE_IN ? LANE_OUT : LANE_IN], event);
+    courier_record(device, event, first);
+    courier_hold_up(device, first == LANE_IN ? LANE_OUT : LANE_IN, event);
 }
 
 /* What comes in waits for what leaves, or the driver would make the room by evicting whatever came
@@ -117,22 +112,22 @@ static void order_lanes(const struct context *context, enum lane first, CUevent 
 void ahead_exchange(struct device *device, struct move *moves, size_t count, bool hasty,
                     struct transit *transit)
 {
-    const struct context *context = device->context;
     if (hasty)
-        order_lanes(context, LANE_IN, transit->arrived);
+        order_lanes(device, LANE_IN, transit->arrived);
     send_pass(device, moves, count, (struct pass){let_go, TIER_HOST, true, UINT64_MAX});
-    bool timed = !event_record(transit->dropping, context->lanes[LANE_OUT]);
+    courier_record(device, transit->dropping, LANE_OUT);
     uint64_t dropped =
         send_pass(device, moves, count, (struct pass){send_out, TIER_HOST, true, UINT64_MAX});
-    if (timed && !hasty && !event_record(transit->dropped, context->lanes[LANE_OUT]))
-        transit->copies_bytes = dropped;
+    courier_record(device, transit->dropped, LANE_OUT);
+    transit->copies_bytes = hasty ? 0 : dropped;
     send_pass(device, moves, count, (struct pass){let_go, TIER_HOST, false, UINT64_MAX});
     send_pass(device, moves, count, (struct pass){send_out, TIER_HOST, false, UINT64_MAX});
-    order_lanes(context, LANE_OUT, transit->left);
+    order_lanes(device, LANE_OUT, transit->left);
     uint64_t room = hbm_tier.room(device);
     room -= send_pass(device, moves, count, (struct pass){send_in, TIER_HBM, true, room});
     send_pass(device, moves, count, (struct pass){send_in, TIER_HBM, false, room});
-    event_record(transit->arrived, context->lanes[LANE_IN]);
+    courier_record(device, transit->arrived, LANE_IN);
+    transit->ticket = courier_send(device);
 }
 
 bool ahead_found_written(const struct transit *transit, double link_rate)
@@ -151,6 +146,7 @@ static void settle_run(const struct device *device, struct extent extent)
 
 void ahead_settle(struct device *device)
 {
+    courier_finish(device, COURIER_PATIENCE);
     struct range *range;
     DL_FOREACH (device->ranges, range) {
         for (size_t first = 0, end; first < range->chunk_count; first = end + 1) {

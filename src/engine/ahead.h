@@ -13,12 +13,14 @@ struct transit {
     CUevent dropping, dropped; /* around the copies' leaving */
     CUevent left, arrived;
     uint64_t copies_bytes;
+    uint64_t ticket; /* the courier's, for the recording of them all */
 };
 
 bool ahead_prepare(struct context *context, struct transit *transit);
 
-/* Queues those of the moves that it can. What leaves must be out of use, since a copy is dropped at
- * once. `hasty` says that some of it may still be on its way in. */
+/* Gives the courier those of the moves that it can. What leaves must be out of use by the time that
+ * it gets to them, since a copy is dropped at once. `hasty` says that some of it may still be on
+ * its way in. */
 void ahead_exchange(struct device *device, struct move *moves, size_t count, bool hasty,
                     struct transit *transit);
 

@@ -7,6 +7,7 @@
 
 #include "base/options.h"
 #include "base/tables.h"
+#include "engine/courier.h"
 #include "engine/runs.h"
 #include "tiers/budget.h"
 #include "tiers/hbm.h"
@@ -181,6 +182,7 @@ static CUresult charge_and_allocate(struct range *range, size_t resident)
 static CUresult managed_create(struct device *device, uint64_t bytes, enum spill spill,
                                struct range **created)
 {
+    courier_finish(device, COURIER_PATIENCE);
     if (!gives_hints())
         hbm_hold_excess(device);
     uint64_t room = spill == SPILL_WHOLE ? 0 : hbm_tier.room(device);
@@ -202,6 +204,7 @@ static CUresult managed_create(struct device *device, uint64_t bytes, enum spill
 static void managed_destroy(struct range *range)
 {
     struct device *device = range->device;
+    courier_finish(device, COURIER_PATIENCE);
     engine_add_remnant(device, range->owner, range->base);
     for (size_t i = 0; i < range->chunk_count; i++)
         device->vacated -= range->chunks[i].vacated ? chunk_size(range, i) : 0;
@@ -327,6 +330,7 @@ static struct move_costs managed_move(struct device *device, struct move *moves,
     struct context *context = device->context;
     if (context_stock(context, 1))
         return (struct move_costs){0};
+    courier_finish(device, COURIER_PATIENCE);
     await_arrivals(device, moves, count);
     struct errand out = {moves, moves + count, TIER_HOST, 0},
                   in = {moves, moves + count, TIER_HBM, 0};
@@ -375,6 +379,7 @@ bool managed_probe(struct range *range, size_t chunk, uint32_t page)
     struct extent extent = {run_extent(run).address + page * PAGE_BYTES % chunk_size(range, chunk),
                             PAGE_BYTES};
     CUstream lane = lane_from(device, resident);
+    courier_finish(device, COURIER_PATIENCE);
     if (resident && !try_to_back(range, chunk))
         return false;
     if (!range->chunks[chunk].exposed &&
@@ -402,7 +407,8 @@ bool managed_withdraw_probe(struct range *range, size_t chunk)
 
 bool managed_is_settled(const struct device *device, bool resident)
 {
-    return !context_stock(device->context, 0) && !stream_query(lane_from(device, resident));
+    return courier_is_idle(device) && !context_stock(device->context, 0) &&
+           !stream_query(lane_from(device, resident));
 }
 
 const struct engine managed_engine = {

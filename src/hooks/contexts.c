@@ -1,6 +1,7 @@
 /* The beginning and end of contexts and modules, and changes to kernels. */
 #include "base/deadline.h"
 #include "engine/capture.h"
+#include "engine/courier.h"
 #include "heap/borrowed.h"
 #include "heap/exports.h"
 #include "heap/pools.h"
@@ -89,6 +90,7 @@ static CUresult end_context(const struct call *call, struct context *context,
     if (has_ended == always)
         replays_give_up_all();
     device_lock(device);
+    courier_finish(device, 0);
     context_before_end(context);
     CUresult result = call_forward(call);
     bool ended = !result && has_ended(context);

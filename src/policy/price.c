@@ -60,7 +60,7 @@ static void add_absence(const struct absences *absences, const struct absence *a
     price->carried += bytes * crossing_of(cell, absences->carriage);
 }
 
-/* The submitting thread's time for the copies' calls, which may be longer than the link's. */
+/* The courier's time for the copies' calls, which may be longer than the link's. */
 static double calls(const struct absences *absences, double copies)
 {
     const struct absence *last = NULL;

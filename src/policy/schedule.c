@@ -360,7 +360,7 @@ static void set_pace(const struct absences *absences, bool rushes)
         }
         if (!is_cue && slot < due)
             continue;
-        /* The thread keeps only so many cues ahead, so one too many would let the GPU run dry. */
+        /* The thread keeps only so many cues ahead, so one too many might let the GPU run dry. */
         if (slot + PROMPT_SLOTS / 2 < due)
             last->prompts = false;
         last = &lap->touches[first];

@@ -91,7 +91,7 @@ struct carriage {
     double crossing;       /* the cost of a byte's way in and out again */
     double clean_crossing; /* if it is not written meanwhile */
     double swap;           /* the least for a cell, however short: that of its calls */
-    double advice, run;    /* the submitting thread's, for a byte of a copy and for each run */
+    double advice, run;    /* the courier's, for a byte of a copy and for each run */
     double refill;         /* of each batch of moves that holds up the work, beyond its bytes */
     double detour;      /* what staging adds to a pass in place, by leaving data in a slow tier */
     double on_card;     /* of a pass over a byte in HBM */

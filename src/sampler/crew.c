@@ -1,6 +1,7 @@
 #include "sampler/crew.h"
 
 #include "base/size.h"
+#include "engine/courier.h"
 #include "engine/gate.h"
 #include "heap/index.h"
 #include "sampler/signals.h"
@@ -44,8 +45,7 @@ static uint64_t account(const struct crew *crew, size_t count)
 
 void crew_refill(struct crew *crew, struct device *device)
 {
-    if (!gate_may_close() ||
-        !script_choose(crew->script, hbm_tier.room(device), crew->begun, false))
+    if (!gate_may_close() || !script_choose(crew->script, hbm_tier.room(device), crew->begun))
         return;
     size_t count = list_batch(crew, device, UINT64_MAX);
     struct move_costs costs =
@@ -68,12 +68,20 @@ static bool drops_unused(const struct script *script, size_t count)
     return false;
 }
 
+void crew_follow(struct crew *crew, struct device *device, uint64_t through)
+{
+    for (crew->followed = MAX(crew->followed, crew->finished); crew->followed < through;) {
+        struct turn *turn = turn_of(crew, ++crew->followed);
+        if (turn->end)
+            courier_pause(device, turn->end);
+        turn->ticket = courier_send(device);
+    }
+}
+
 void crew_send_ahead(struct crew *crew, struct device *device)
 {
     struct script *script = crew->script;
-    /* The GPU is at the turn after the last that has ended. */
-    bool in_rush = turn_of(crew, crew->finished + 1)->rushed;
-    script_choose(script, hbm_tier.room(device), crew->finished, in_rush);
+    script_choose(script, hbm_tier.room(device), crew->followed);
     while (script->next_wanted < script->wanted_count) {
         struct transit *transit = batch_of(crew, crew->sent + 1);
         size_t count =
@@ -83,7 +91,6 @@ void crew_send_ahead(struct crew *crew, struct device *device)
         if (!count)
             return;
         crew->sent++;
-        transit->copies_bytes = 0;
         /* What an earlier script sent for may still be on its way, and this one cannot tell. */
         bool hasty = crew->resumed || drops_unused(script, count);
         ahead_exchange(device, script->moves, count, hasty, transit);

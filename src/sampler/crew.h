@@ -15,9 +15,10 @@
 struct turn {
     double in_place; /* 0 unless it is judged */
     double too_fast; /* of an audit: a launch that takes less does not reread */
-    bool on_trial, rushed;
+    bool on_trial;
     CUevent start, end; /* from before any move to the end of the launch */
     uint64_t awaited;   /* the last batch that the launch waited for */
+    uint64_t ticket;    /* the courier's, for its pause until `end` */
     bool begins_lap;
 };
 
@@ -35,6 +36,7 @@ struct crew {
     bool resumed; /* and has sent nothing since */
     struct progress progress;
     uint64_t begun, finished; /* turns */
+    uint64_t followed;        /* the last turn whose end the courier has been told to await */
     bool stalled;             /* work has outlasted our patience, and no turn has ended since */
     struct verdict verdict;
     uint64_t sent, checked; /* batches */
@@ -54,7 +56,10 @@ static inline struct transit *batch_of(const struct crew *crew, uint64_t number)
 /* Under the mapped engine: fills all the room there is, behind the gate. */
 void crew_refill(struct crew *crew, struct device *device);
 
-/* Under the managed engine: sends for what comes next, in the place of what finished turns used. */
+/* Under the managed engine: has the courier's next calls wait for the ends of the turns so far. */
+void crew_follow(struct crew *crew, struct device *device, uint64_t through);
+
+/* It then sends for what comes next, in the place of what those turns used. */
 void crew_send_ahead(struct crew *crew, struct device *device);
 
 #endif

@@ -201,7 +201,6 @@ struct script *draft_script(const struct survey *survey, struct device *device)
         script->link_rate = drafting->rates.link = model_spilled_rate(device);
         script->engine = survey->engine;
         script->is_sure = is_sure(lap);
-        script->is_link_bound = lap->moving > lap->cost / 4;
         write_stops(survey, drafting);
         find_rests(script, survey->launches);
         if (stage_script(device))

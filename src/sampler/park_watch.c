@@ -1,20 +1,15 @@
 #include "sampler/park_watch.h"
 
-#include "base/deadline.h"
+#include "base/futex.h"
 #include "engine/gate.h"
 #include "sampler/handover.h"
 #include "sampler/sampler.h"
 #include "telemetry/board.h"
 
-#include <limits.h>
-#include <linux/futex.h>
-#include <sys/syscall.h>
-#include <unistd.h>
-
 atomic_bool watch_armed;
 
 static struct lock lock = LOCK(park);
-static atomic_uint changes;
+static _Atomic uint32_t changes;
 static _Atomic enum phase phase;
 static _Atomic CUresult failure;
 static _Atomic uint64_t used_at;
@@ -45,17 +40,11 @@ void watch_note_use(void)
 /* No condition variable, since a waiter may be cancelled, or exit from a signal handler. */
 static void await_change(void)
 {
-    unsigned seen = changes;
+    uint32_t seen = changes;
     lock_give(&lock);
     if (!ended)
-        syscall(SYS_futex, &changes, FUTEX_WAIT_PRIVATE, seen, NULL);
+        futex_await(&changes, seen, DEADLINE_NEVER);
     lock_take(&lock);
-}
-
-static void announce_change(void)
-{
-    changes++;
-    syscall(SYS_futex, &changes, FUTEX_WAKE_PRIVATE, INT_MAX);
 }
 
 /* A call is let through by the wake that it asked for, even if the job is parked again by the time
@@ -117,7 +106,7 @@ void watch_answer(const struct device *device, struct room_request request, bool
     desk->served = request.ticket;
     desk->made_room = made_room;
     lock_give(&lock);
-    announce_change();
+    futex_announce(&changes);
 }
 
 enum phase watch_phase(void)
@@ -144,7 +133,7 @@ void watch_set_phase(enum phase next)
         starts++;
     }
     lock_give(&lock);
-    announce_change();
+    futex_announce(&changes);
 }
 
 void watch_lose(CUresult with)
@@ -194,7 +183,7 @@ void watch_end(bool has_holes)
     if (has_holes)
         failure = CUDA_ERROR_DEINITIALIZED;
     ended = true;
-    announce_change();
+    futex_announce(&changes);
 }
 
 bool watch_has_ended(void)

@@ -4,6 +4,7 @@
 #include "base/message.h"
 #include "base/options.h"
 #include "base/thread.h"
+#include "engine/courier.h"
 #include "engine/gate.h"
 #include "heap/exports.h"
 #include "heap/handles.h"
@@ -332,6 +333,7 @@ void sampler_stop(void)
 {
     park_stop();
     gate_stop_moves();
+    couriers_stop();
     lock_take(&lock);
     stopping = true;
     if (started)

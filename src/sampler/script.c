@@ -336,7 +336,7 @@ static void put_off_last_run(struct script *script, uint32_t refused, uint32_t u
     script->wanted_count = count ? count : script->wanted_count;
 }
 
-bool script_choose(struct script *script, uint64_t room, uint64_t finished, bool in_rush)
+bool script_choose(struct script *script, uint64_t room, uint64_t finished)
 {
     const struct stop *stop = &script->stops[script->at];
     script->choices++;
@@ -348,7 +348,7 @@ bool script_choose(struct script *script, uint64_t room, uint64_t finished, bool
         fits = want(script, script->needs[i].staged, &spare);
     for (uint32_t i = 0, urgent = script->wanted_count; fits && i < script->arrival_count; i++) {
         struct arrival next = script->arrivals[(stop->arrival + i) % script->arrival_count];
-        if (in_rush && !next.rushed)
+        if (stop->rushed && !next.rushed)
             break;
         fits = want(script, next.staged, &spare);
         if (!fits && script_overlaps(script) && !stop->rests)

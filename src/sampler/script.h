@@ -79,7 +79,6 @@ struct script {
     uint32_t stop_count;
     uint32_t turn_count; /* the stops that have needs */
     bool is_sure;        /* to pay, whatever is reread, so that it needs no audit */
-    bool is_link_bound;  /* moves hold the work up for much of a lap */
     double in_place;     /* for the whole lap */
     double link_rate;    /* that those times were reckoned with */
 
@@ -149,7 +148,7 @@ struct readiness script_use(struct script *script, const struct device *device, 
 /* Chooses what is needed soonest, to fill `room`, which is free HBM, and the place of whatever may
  * leave. What was used after the turn `finished` may not. In a rush, that is only what the rush
  * needs. Returns whether anything is to come. */
-bool script_choose(struct script *script, uint64_t room, uint64_t finished, bool in_rush);
+bool script_choose(struct script *script, uint64_t room, uint64_t finished);
 
 /* Lists the next of that choice's moves, for about `most` bytes in, and returns how many. Copies
  * count for less. */

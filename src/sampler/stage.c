@@ -2,6 +2,7 @@
 
 #include "base/thread.h"
 #include "engine/capture.h"
+#include "engine/courier.h"
 #include "engine/gate.h"
 #include "heap/index.h"
 #include "sampler/crew.h"
@@ -10,11 +11,8 @@
 
 #include <stdlib.h>
 
-/* The managed engine's thread stays this many cues ahead of the GPU, which then has work while the
- * thread makes its calls. But when the program waits, the last of them have yet to make way for the
- * next step's, so there are fewer if it is the link that must never rest. */
-#define LEAD 4
-#define LINK_BOUND_LEAD 2
+/* Under the managed engine, the thread gets at most this many cues ahead of the GPU. */
+#define MOST_LEAD 16
 
 /* The work that a cue waits for may itself be waiting for a later submission. So it is given this
  * long, beyond the time of a lap without staging. */
@@ -59,11 +57,12 @@ static void finish_turn(struct crew *crew)
     }
 }
 
-static void finish_ended(struct crew *crew, uint64_t through)
+static void finish_ended(struct crew *crew, const struct device *device, uint64_t through)
 {
     for (; crew->finished < through; finish_turn(crew)) {
-        CUevent end = turn_of(crew, crew->finished + 1)->end;
-        if (end && event_poll(crew->context, end) == CUDA_ERROR_NOT_READY)
+        const struct turn *turn = turn_of(crew, crew->finished + 1);
+        if (!courier_has_made(device, turn->ticket) ||
+            (turn->end && event_poll(crew->context, turn->end) == CUDA_ERROR_NOT_READY))
             return;
         crew->stalled = false;
     }
@@ -84,15 +83,15 @@ static bool audit(struct crew *crew, struct turn *turn, bool tells, uint64_t mis
 
 static struct turn *begin_turn(struct crew *crew, const struct stop *stop)
 {
-    if (crew->begun - crew->finished >= TURNS - LEAD - 1)
+    if (crew->begun - crew->finished >= TURNS - 1)
         finish_turn(crew);
     struct turn *turn = turn_of(crew, ++crew->begun);
-    turn->rushed = stop->rushed;
     crew->verdict.unaudited += stop->count > 0;
     turn->on_trial = stop->count && verdict_begin_trial(&crew->verdict);
     signals_turns += turn->on_trial; /* its timings must not change the loop that is on trial */
     turn->in_place = turn->on_trial || !stop->count ? 0 : stop->in_place;
     turn->too_fast = 0;
+    turn->ticket = 0;
     turn->begins_lap = crew->records->lap_left < 0.5 / crew->script->stop_count;
     crew->records->lap_left = turn->begins_lap ? 1 : crew->records->lap_left;
     return turn;
@@ -102,22 +101,23 @@ static struct turn *begin_turn(struct crew *crew, const struct stop *stop)
 struct errand {
     const struct script *script; /* null if nothing is to move */
     uint64_t turn;
-    uint64_t after;  /* the turns through this one should have ended first */
-    CUevent awaited; /* the end of that one */
     uint64_t patience;
+    uint64_t ticket; /* the courier's, for the recording of the events below */
     bool overlaps;
     bool only_waits; /* so that a trial's turns end before their records are needed again */
     bool late;       /* some of this very stop's chunks are off the card */
+    bool rests;
     CUevent arrived; /* for which the launch should wait */
     CUevent calm;    /* and this, before its time begins */
     CUevent settled; /* and this, after it */
-    bool rests;
 };
 
-/* An audited launch that waited for moves, or shared the link with them, would seem to reread. */
-static CUevent calm_for(struct crew *crew, const struct turn *turn)
+static CUevent arrival_of(const struct crew *crew, uint64_t batch, struct errand *errand)
 {
-    return turn->too_fast > 0 && crew->sent ? batch_of(crew, crew->sent)->arrived : NULL;
+    if (!batch || batch + BATCHES <= crew->sent)
+        return NULL;
+    errand->ticket = MAX(errand->ticket, batch_of(crew, batch)->ticket);
+    return batch_of(crew, batch)->arrived;
 }
 
 /* Marks the current stop's chunks as used, and returns their bytes that are off the card. */
@@ -126,8 +126,7 @@ static uint64_t await_arrival(struct crew *crew, const struct device *device, st
     index_hold();
     struct readiness found = script_use(crew->script, device, crew->begun);
     index_release();
-    bool is_recent = found.fetched && found.fetched + BATCHES > crew->sent;
-    errand->arrived = is_recent ? batch_of(crew, found.fetched)->arrived : NULL;
+    errand->arrived = arrival_of(crew, found.fetched, errand);
     turn_of(crew, crew->begun)->awaited = found.fetched;
     return found.missing;
 }
@@ -143,30 +142,76 @@ static void resume(struct crew *crew, const struct device *device)
     crew->progress.cued_at = wall_now();
 }
 
-static void wait_for_turn(const struct crew *crew, struct errand *errand, uint64_t number)
-{
-    errand->after = number;
-    errand->awaited = crew->finished < number ? turn_of(crew, number)->end : NULL;
-}
-
 static struct errand take_turn(struct crew *crew, struct device *device, const struct stop *stop)
 {
     struct turn *turn = begin_turn(crew, stop);
     resume(crew, device);
-    struct errand errand = {.turn = crew->begun, .overlaps = script_overlaps(crew->script)};
+    struct errand errand = {
+        .turn = crew->begun,
+        .patience = PATIENCE + (uint64_t)(crew->script->in_place * SECOND),
+        .overlaps = script_overlaps(crew->script),
+        .only_waits = turn->on_trial,
+        .rests = stop->rests,
+    };
     uint64_t missing = await_arrival(crew, device, &errand);
     errand.late = missing;
     bool is_audited = !turn->on_trial && audit(crew, turn, stop->rereads, missing);
-    errand.calm = calm_for(crew, turn);
-    if (is_audited || !(errand.overlaps || (errand.late && gate_may_close())))
-        return errand;
-    errand.script = crew->script;
-    errand.only_waits = turn->on_trial;
-    errand.rests = stop->rests;
-    errand.patience = PATIENCE + (uint64_t)(crew->script->in_place * SECOND);
-    unsigned lead = crew->script->is_link_bound ? LINK_BOUND_LEAD : LEAD;
-    wait_for_turn(crew, &errand, less_or_zero(crew->begun, errand.overlaps ? lead : 1));
+    /* One that waited for moves, or shared the link with them, would seem to reread. */
+    if (turn->too_fast > 0)
+        errand.calm = arrival_of(crew, crew->sent, &errand);
+    if (!is_audited && (errand.overlaps || (errand.late && gate_may_close())))
+        errand.script = crew->script;
     return errand;
+}
+
+static void send_ahead(struct crew *crew, struct device *device, struct errand *errand)
+{
+    if (!courier_hire(device))
+        return;
+    finish_ended(crew, device, crew->followed);
+    crew_follow(crew, device, errand->turn - 1);
+    if (crew->finished + MOST_LEAD < errand->turn)
+        errand->ticket = MAX(errand->ticket, turn_of(crew, errand->turn - MOST_LEAD)->ticket);
+    if (errand->only_waits)
+        return;
+    crew_send_ahead(crew, device);
+    if (errand->late)
+        await_arrival(crew, device, errand);
+    /* The launches that follow wait for nothing, and would fault on a copy that had yet to come. */
+    if (errand->rests)
+        errand->settled = arrival_of(crew, crew->sent, errand);
+}
+
+static void refill(struct crew *crew, struct device *device, struct errand *errand)
+{
+    finish_ended(crew, device, errand->turn - 1);
+    if (!errand->only_waits)
+        crew_refill(crew, device);
+}
+
+static void stall(struct crew *crew, struct device *device, struct errand *errand)
+{
+    finish_ended(crew, device, errand->turn - 1);
+    crew->stalled = true;
+    crew->verdict.spent += (double)errand->patience / SECOND;
+    courier_finish(device, 0);
+}
+
+/* A handler that exits or launches would wait for the gate that its thread had closed. */
+static void carry_out(const struct cue *cue, struct errand *errand,
+                      void (*act)(struct crew *crew, struct device *device, struct errand *errand))
+{
+    struct device *device = cue->device;
+    struct crew *crew = &crews[device->ordinal];
+    sigset_t signals = thread_defer_signals();
+    device_enter(device, cue->context);
+    if (crew->script == errand->script && !crew->verdict.failed && !device->parked) {
+        resume(crew, device);
+        act(crew, device, errand);
+        crew->progress.cued_at = wall_now();
+    }
+    device_leave(device);
+    pthread_sigmask(SIG_SETMASK, &signals, NULL);
 }
 
 static bool ends_in_time(const struct context *context, CUevent event, uint64_t patience)
@@ -174,54 +219,32 @@ static bool ends_in_time(const struct context *context, CUevent event, uint64_t 
     CUstreamCaptureMode mode = driver_relax();
     uint64_t since = wall_now();
     bool in_time = true;
-    while (in_time && event && event_poll(context, event) == CUDA_ERROR_NOT_READY)
+    while (in_time && event_poll(context, event) == CUDA_ERROR_NOT_READY)
         in_time = deadline_pause(since, since + patience);
     driver_restore(mode);
     return in_time;
 }
 
-/* Returns whether the errand goes on: if this stop's chunks found no room, the next turn makes way.
- */
-static bool carry_out(struct crew *crew, struct device *device, struct errand *errand, bool in_time)
+/* An event holds nothing up until the courier has recorded it. */
+static bool await_courier(const struct cue *cue, const struct errand *errand)
 {
-    resume(crew, device);
-    finish_ended(crew, errand->after);
-    crew->stalled = !in_time;
-    if (!in_time)
-        crew->verdict.spent += (double)errand->patience / SECOND;
-    if (!in_time || errand->only_waits)
-        return false;
-    (errand->overlaps ? crew_send_ahead : crew_refill)(crew, device);
-    crew->progress.cued_at = wall_now();
-    /* The launches that follow wait for nothing, and would fault on a copy that had yet to come. */
-    if (errand->overlaps && errand->rests && crew->sent)
-        errand->settled = batch_of(crew, crew->sent)->arrived;
-    if (!errand->overlaps || !errand->late || !await_arrival(crew, device, errand) ||
-        errand->after + 1 >= errand->turn)
-        return false;
-    wait_for_turn(crew, errand, errand->after + 1);
-    return true;
+    return courier_await(cue->device, errand->ticket, wall_now() + errand->patience);
 }
 
 /* The long wait is made with no lock and the gate open, since the work may need another thread to
- * go on. A handler that exits or launches would then wait for the gate that its thread had closed.
- */
-static bool run_errand(const struct cue *cue, struct errand *errand)
+ * go on. */
+static void run_errand(const struct cue *cue, struct errand *errand)
 {
-    struct device *device = cue->device;
-    struct crew *crew = &crews[device->ordinal];
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    bool in_time = ends_in_time(cue->context, errand->overlaps ? errand->awaited : cue->start,
-                                errand->patience);
-    sigset_t signals = thread_defer_signals();
-    device_enter(device, cue->context);
-    bool goes_on = crew->script == errand->script && !crew->verdict.failed && !device->parked &&
-                   carry_out(crew, device, errand, in_time);
-    device_leave(device);
-    pthread_sigmask(SIG_SETMASK, &signals, NULL);
+    if (errand->overlaps)
+        carry_out(cue, errand, send_ahead);
+    if (errand->overlaps ? !await_courier(cue, errand)
+                         : !ends_in_time(cue->context, cue->start, errand->patience))
+        carry_out(cue, errand, stall);
+    else if (!errand->overlaps)
+        carry_out(cue, errand, refill);
     pthread_setcancelstate(cancel_state, NULL);
-    return goes_on;
 }
 
 /* A context takes its events with it. */
@@ -249,7 +272,7 @@ static const struct stop *find_stop(struct crew *crew, struct context *context,
     double gone = (crew->script->at - before) / crew->script->stop_count;
     crew->records->lap_left -= gone + (gone <= -0.5) - (gone > 0.5);
     if (crew->stalled)
-        finish_ended(crew, crew->begun);
+        finish_ended(crew, device_get(context->ordinal), crew->begun);
     crew->stalled &= crew->finished < crew->begun;
     bool is_cue = stop && (stop->count || (stop->prompts && !crew->verdict.trial_unbegun));
     return is_cue && !crew->stalled ? stop : NULL;
@@ -280,6 +303,8 @@ static struct cue cue_by(const struct sign *sign, CUstream stream)
     device_leave(device);
     if (!stop)
         return (struct cue){0};
+    if (!errand.script)
+        await_courier(&cue, &errand);
     if (errand.calm)
         event_hold_up(stream, errand.calm);
     if (event_take_or_create(context, &cue.start) || event_take_or_create(context, &cue.end) ||
@@ -287,8 +312,8 @@ static struct cue cue_by(const struct sign *sign, CUstream stream)
         return_events(&cue);
         return (struct cue){0};
     }
-    while (errand.script && run_errand(&cue, &errand))
-        continue;
+    if (errand.script)
+        run_errand(&cue, &errand);
     if (errand.arrived)
         event_hold_up(stream, errand.arrived);
     cue.settled = errand.settled;

@@ -2,8 +2,8 @@
  * alone can put a move at the right place among them.
  *
  * A launch that needs a staged chunk is a cue. Under the mapped engine, a cue whose chunks are
- * off the card refills the whole window behind the gate. Under the managed one, every cue sends for
- * what comes next. Either way the launch is right wherever its memory is. */
+ * off the card refills the whole window behind the gate. Under the managed one, every cue has the
+ * courier send for what comes next. Either way the launch is right wherever its memory is. */
 #ifndef VRAMPOOL_SAMPLER_STAGE_H
 #define VRAMPOOL_SAMPLER_STAGE_H
 

@@ -60,6 +60,7 @@ class Run:
     settling: Sequence[float] = ()
     sampler_share: float | None = None
     sampler_burst: float | None = None
+    courier_share: float | None = None
     moves: int | None = None
 
 
@@ -128,14 +129,16 @@ def race(
 def watched(job: Job, measure: Callable[[], Sequence[float]], *, logs: bool) -> Run:
     """The steps, and what the library did meanwhile."""
     moves = job.moves() if logs else 0
-    start, cpu = time.monotonic(), job.sampler_seconds()
+    start, cpu, courier = time.monotonic(), job.sampler_seconds(), job.courier_seconds()
 
     def share() -> float:
         return (job.sampler_seconds() - cpu) / (time.monotonic() - start)
 
     steps = measure()
     first = share()
-    run = Run(steps, sampler_share=first, moves=job.moves() - moves if logs else None)
+    staging = (job.courier_seconds() - courier) / (time.monotonic() - start)
+    moved = job.moves() - moves if logs else None
+    run = Run(steps, sampler_share=first, courier_share=staging or None, moves=moved)
     if first <= BURSTING or time.monotonic() - start >= BURST_WINDOW:
         return run
     while time.monotonic() - start < BURST_WINDOW:

@@ -149,11 +149,18 @@ class Job:
         return sum(event["event"] == "move" for event in self.events())
 
     def sampler_seconds(self) -> float:
-        """The CPU time of the library's threads."""
+        """The CPU time of the library's threads, but for those that make staging's calls."""
+        return self._thread_seconds("vrampool") - self.courier_seconds()
+
+    def courier_seconds(self) -> float:
+        """Under `managed`, they poll for a cue's end while the job's own thread sleeps."""
+        return self._thread_seconds("vrampool-stage")
+
+    def _thread_seconds(self, prefix: str) -> float:
         return 1e-9 * sum(
             int((task / "schedstat").read_text().split()[0])
             for task in Path(f"/proc/{self.process.pid}/task").iterdir()
-            if (task / "comm").read_text().startswith("vrampool")
+            if (task / "comm").read_text().startswith(prefix)
         )
 
     def _failure(self, what: str) -> BenchError:

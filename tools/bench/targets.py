@@ -105,6 +105,9 @@ class Judge:
             if run.sampler_burst is not None:
                 name = f"{engine}, the sampler's share in a burst"
                 self._figure(name, [100 * run.sampler_burst], "%")
+            if run.courier_share is not None:
+                name = f"{engine}, staging's thread, share of a core"
+                self._figure(name, [100 * run.courier_share], "%")
             if run.moves is not None:
                 self._figure(f"{engine}, moves once settled", [run.moves], "", at_most(0))
         name = "the better engine, share of the best offload"

@@ -8,6 +8,7 @@
 #include <pthread.h>
 #include <signal.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     HANG_S = 30,
@@ -88,16 +89,47 @@ static void *interrupt(void *thread)
     return NULL;
 }
 
-/* Another stream's stall keeps this thread behind the gate that it has closed. */
-static void exit_from_a_handler(void)
+static void read_until_interrupted(void (*handler)(int))
 {
-    learn_and_stall(false);
     pthread_t self = pthread_self(), other;
-    CHECK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = leave}, NULL) == 0);
+    CHECK(sigaction(SIGUSR1, &(struct sigaction){.sa_handler = handler}, NULL) == 0);
     CHECK(pthread_create(&other, NULL, interrupt, &self) == 0);
     read_layers(LAYERS, REREADS);
     pthread_join(other, NULL);
     FAIL("the signal was lost");
+}
+
+/* Another stream's stall keeps this thread behind the gate that it has closed. */
+static void exit_from_a_handler(void)
+{
+    learn_and_stall(false);
+    read_until_interrupted(leave);
+}
+
+/* This comes after the library's own handler, when the driver's would. */
+static void expect_no_more_advice(void)
+{
+    plan_failure((struct cudasim_failure){"cuMemAdvise*", 1, CUDA_ERROR_UNKNOWN,
+                                          .callers = CUDASIM_OTHER_THREADS});
+    end_stall();
+    sleep_ms(INTO_THE_WAIT_MS);
+    if (plan_failure((struct cudasim_failure){0}))
+        _exit(EXIT_FAILURE);
+}
+
+static void leave_the_stall(int number)
+{
+    (void)number;
+    exit(EXIT_SUCCESS); /* NOLINT(bugprone-signal-handler,cert-sig30-c,cert-msc54-cpp) */
+}
+
+/* The courier waits for the stalled stream, and this thread for the courier. */
+static void exit_while_the_courier_waits(void)
+{
+    job_needs_simulator("stalls a stream on purpose");
+    CHECK(atexit(expect_no_more_advice) == 0);
+    learn_and_stall(true);
+    read_until_interrupted(leave_the_stall);
 }
 
 static void *read_while_cancelled(void *stream)
@@ -163,6 +195,41 @@ static void copies_are_refused(void)
     model_retire();
 }
 
+/* Returns whether any call was refused. */
+static bool laps_with(struct cudasim_failure failure)
+{
+    plan_failure(failure);
+    run_laps(lap);
+    return plan_failure((struct cudasim_failure){0});
+}
+
+/* Advice for a copy takes as long as its prefetch, and would leave no time to launch. */
+static void program_gives_no_advice(void)
+{
+    job_needs_simulator("makes calls fail");
+    learn(lap);
+    CHECK(!laps_with((struct cudasim_failure){"cuMem[AP][dr][ve]*", 1, CUDA_ERROR_UNKNOWN, true,
+                                              CUDASIM_THIS_THREAD}));
+    model_retire();
+}
+
+static void couriers_calls_are_refused(void)
+{
+    job_needs_simulator("makes calls fail");
+    learn(lap);
+    struct cudasim_failure failures[] = {{.function = "cuMemAdvise*"},
+                                         {.function = "cuMemPrefetchAsync*"},
+                                         {.function = "cuEventRecord"},
+                                         {.function = "cuStreamWaitEvent"}};
+    for (size_t i = 0; i < sizeof failures / sizeof failures[0]; i++) {
+        failures[i].nth = 2;
+        failures[i].error = CUDA_ERROR_UNKNOWN;
+        failures[i].callers = CUDASIM_OTHER_THREADS;
+        CHECK(laps_with(failures[i]));
+    }
+    model_retire();
+}
+
 /* Each layer comes back from another allocator, and then goes for good with work still queued. */
 static void layers_change_allocator(void)
 {
@@ -204,6 +271,12 @@ const struct test_case staging_trouble_cases[] = {
     {"staging/stall-that-another-thread-ends", stall_that_another_thread_ends,
      .verify = verify_no_timeout},
     {"staging/exit-from-a-handler", exit_from_a_handler, {MAPPED_ONLY}, .timeout_s = HANG_S},
+    {"staging/exit-while-the-courier-waits", exit_while_the_courier_waits, .managed = true,
+     .timeout_s = HANG_S},
+    {"staging/program-gives-no-advice", program_gives_no_advice, .managed = true,
+     .verify = verify_staged},
+    {"staging/advice-and-prefetches-are-refused", couriers_calls_are_refused, .managed = true,
+     .verify = verify_staged},
     {"staging/cancelled-thread", cancelled_thread, {MAPPED_ONLY}, .timeout_s = HANG_S},
     {"staging/garbage-in-arguments", garbage_in_arguments, .verify = verify_staged},
     {.name = "staging/copies-are-refused", .run = copies_are_refused, {MAPPED_ONLY}},
