@@ -7,6 +7,7 @@ struct CUevent_st {
     struct object object;
     unsigned flags;
     struct op *recorded;
+    double recorded_at; /* by the clock of the thread that did so */
     struct capture_point captured;
     struct progress *shared; /* if it is an interprocess event */
     bool imported;
@@ -29,6 +30,7 @@ static void set_recorded(CUevent event, struct op *op)
 {
     op_drop(event->recorded);
     event->recorded = op;
+    event->recorded_at = caller.now;
     capture_point_clear(&event->captured);
 }
 
@@ -185,6 +187,8 @@ CUresult cuStreamWaitEvent(CUstream hStream, CUevent hEvent, unsigned Flags)
     if (hEvent->captured.capture_id || (hStream->capture && hEvent->recorded))
         return capture_join(hStream, &hEvent->captured);
     TRY(capture_check_legacy(hStream));
+    /* Whichever thread made the record, this one must have waited for it. */
+    caller_catch_up(hEvent->recorded_at);
     if (hEvent->recorded)
         queue_submit(hStream, (struct work){.kind = WORK_MARKER}, hEvent->recorded);
     if (hEvent->shared && !hStream->capture)

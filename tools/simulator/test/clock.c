@@ -120,6 +120,24 @@ Test(clock, another_thread_pays_for_its_own_calls)
     expect_near(seconds_since(start, stream), BYTES / KERNEL_LINK_OUT_RATE);
 }
 
+static void *pin_and_record(void *event)
+{
+    OK(cuCtxSetCurrent(context));
+    void *pinned;
+    OK(cuMemHostAlloc(&pinned, BYTES, 0));
+    OK(cuEventRecord(event, new_stream()));
+    return NULL;
+}
+
+Test(clock, a_thread_cannot_use_an_event_before_another_has_recorded_it)
+{
+    open_card();
+    CUevent start = record(stream), handed = record(stream);
+    on_another_thread(pin_and_record, handed);
+    OK(cuStreamWaitEvent(new_stream(), handed, 0));
+    expect_near(seconds_since(start, stream), PIN_COST.per_mib * 1e-6 * BYTES / MIB);
+}
+
 static void *move_to_host(void *address)
 {
     OK(cuMemUnmap((uintptr_t)address, BYTES));
