@@ -18,6 +18,9 @@
 
 #define LATEST_STEPS 31
 
+/* The lap before had at most this many steps for each of this one's. */
+#define MOST_DRIFT 4
+
 /* Two laps may differ in length by this part. */
 #define SLACK_PART 8
 
@@ -75,18 +78,38 @@ static int by_size(const void *left, const void *right)
     return ORDER(*(const uint32_t *)left, *(const uint32_t *)right);
 }
 
+/* From one of the latest steps, which are listed backwards, on to the last that recurs in order. */
+static size_t follow_drift(const uint32_t *distances, const size_t *latest, size_t from)
+{
+    size_t at = latest[from];
+    while (from--) {
+        size_t next = latest[from], was = at - distances[at], next_was = next - distances[next];
+        at = next_was > was && next_was - was <= MOST_DRIFT * (next - at) ? next : at;
+    }
+    return distances[at];
+}
+
 /* The lap before may have had other steps too, or gaps. Only the distance of the latest steps spans
- * the last lap and nothing else. */
+ * the last lap and nothing else. It keeps changing if every layer had more steps then, or fewer, as
+ * when the first lap's scratch has been freed. */
 static size_t last_lap(const uint32_t *distances, size_t count, size_t period)
 {
-    uint32_t latest[LATEST_STEPS];
-    size_t found = 0;
+    size_t latest[LATEST_STEPS], found = 0, agreeing = 0, from = 0;
+    uint32_t sorted[LATEST_STEPS];
     for (size_t i = count; i-- > count - period && found < LATEST_STEPS;) {
-        if (3 * (size_t)distances[i] >= 2 * period && 2 * (size_t)distances[i] <= 3 * period)
-            latest[found++] = distances[i];
+        if (3 * (size_t)distances[i] >= 2 * period && 2 * (size_t)distances[i] <= 3 * period) {
+            latest[found] = i;
+            sorted[found++] = distances[i];
+        }
     }
-    qsort(latest, found, sizeof *latest, by_size);
-    return found ? latest[found / 2] : period;
+    if (!found)
+        return period;
+    qsort(sorted, found, sizeof *sorted, by_size);
+    for (size_t i = found; i--;) {
+        agreeing += distances[latest[i]] == sorted[found / 2];
+        from = distances[latest[i]] == sorted[found / 2] ? i : from;
+    }
+    return 2 * agreeing > found ? sorted[found / 2] : follow_drift(distances, latest, from);
 }
 
 /* Gradients may accumulate over several laps. A schedule for one would take the optimizer's state

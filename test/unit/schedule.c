@@ -37,6 +37,24 @@ Test(loop, needs_part_of_a_second_lap)
     cr_expect_eq(period(), 90);
 }
 
+/* The first lap's scratch has been freed, and each later layer has twice as much as weights. */
+Test(loop, has_every_layer_though_the_lap_before_had_fewer_steps)
+{
+    enum {
+        WEIGHTS = 175,
+        SCRATCH = 1000
+    };
+    walk(1, WEIGHTS);
+    for (uint64_t weight = 1; weight < WEIGHTS; weight++) {
+        walk(SCRATCH, SCRATCH + 1);
+        walk(weight, weight);
+        size_t found = period();
+        if (found > WEIGHTS)
+            cr_assert_eq(found, WEIGHTS + 2 * weight);
+    }
+    cr_expect_gt(period(), WEIGHTS);
+}
+
 Test(loop, a_backward_pass_is_part_of_the_lap)
 {
     for (int lap = 0; lap < 2; lap++) {
