@@ -107,6 +107,7 @@ struct errand {
     bool only_waits; /* so that a trial's turns end before their records are needed again */
     bool late;       /* some of this very stop's chunks are off the card */
     bool rests;
+    CUevent start;   /* the cue's */
     CUevent arrived; /* for which the launch should wait */
     CUevent calm;    /* and this, before its time begins */
     CUevent settled; /* and this, after it */
@@ -170,6 +171,10 @@ static void send_ahead(struct crew *crew, struct device *device, struct errand *
         return;
     finish_ended(crew, device, crew->followed);
     crew_follow(crew, device, errand->turn - 1);
+    /* What was queued before staging began uses chunks where they are, and would fault on a copy.
+     */
+    if (crew->resumed)
+        courier_pause(device, errand->start);
     if (crew->finished + MOST_LEAD < errand->turn)
         errand->ticket = MAX(errand->ticket, turn_of(crew, errand->turn - MOST_LEAD)->ticket);
     if (errand->only_waits)
@@ -240,7 +245,7 @@ static void run_errand(const struct cue *cue, struct errand *errand)
     if (errand->overlaps)
         carry_out(cue, errand, send_ahead);
     if (errand->overlaps ? !await_courier(cue, errand)
-                         : !ends_in_time(cue->context, cue->start, errand->patience))
+                         : !ends_in_time(cue->context, errand->start, errand->patience))
         carry_out(cue, errand, stall);
     else if (!errand->overlaps)
         carry_out(cue, errand, refill);
@@ -312,6 +317,7 @@ static struct cue cue_by(const struct sign *sign, CUstream stream)
         return_events(&cue);
         return (struct cue){0};
     }
+    errand.start = cue.start;
     if (errand.script)
         run_errand(&cue, &errand);
     if (errand.arrived)
