@@ -56,6 +56,9 @@
 /* By one such timing alone. */
 #define MOST_CROWDED_PASSES 8
 
+/* No schedule leaves so many in place on purpose. */
+#define MISHAP_PASSES 4
+
 /* The passes in a few timings, oldest first. */
 struct samples {
     uint32_t count;
@@ -72,6 +75,7 @@ static struct slot {
     _Atomic uint64_t subject;
     atomic_bool rereads;
     bool sweeps;
+    bool was_slow; /* in its last doubted timing, whichever operands were off the card */
     struct samples places[PLACES + 1]; /* and then those that no one place accounts for */
     struct samples doubted[PLACES + 1];
     struct samples resident;
@@ -81,7 +85,7 @@ static struct slot {
     struct habit habit;
 } slots[SLOTS];
 
-static uint64_t rereaders;
+static uint64_t rereaders, mishaps;
 static uint64_t runners[RUNNERS];
 
 static struct slot *probe(uint64_t subject, size_t step)
@@ -107,7 +111,7 @@ static struct slot *claim(uint64_t subject)
         if (!probe(subject, step)->subject || probe(subject, step)->rereads < slot->rereads)
             slot = probe(subject, step);
     }
-    slot->rereads = slot->sweeps = false;
+    slot->rereads = slot->sweeps = slot->was_slow = false;
     memset(slot->places, 0, sizeof slot->places);
     memset(slot->doubted, 0, sizeof slot->doubted);
     slot->resident.count = slot->shares.count = 0;
@@ -230,7 +234,8 @@ static void note_crowded(struct slot *slot, struct scene scene, double seconds)
 static bool outlasts_doubt(struct slot *slot, struct scene scene, double seconds, double passes)
 {
     struct samples *doubted = &slot->doubted[scene.chief];
-    bool is_again = doubted->count && doubted->of[doubted->count - 1].passes >= LEAST_REREADS;
+    bool is_again = slot->was_slow;
+    slot->was_slow = passes >= LEAST_REREADS;
     add_sample(doubted, passes, 1);
     if (passes < LEAST_REREADS)
         return true;
@@ -254,11 +259,17 @@ static double passes_of_chief(const struct slot *slot, struct scene scene, doubl
     return MAX(passes - excess / scene.off_card[scene.chief], MIN(passes, SURE_REREADS));
 }
 
+static void note_fewest(struct slot *slot, double passes)
+{
+    if (slot->fewest == 0 || passes < slot->fewest)
+        slot->fewest = (float)MAX(passes, 1);
+}
+
 static void note_rereads(struct slot *slot, struct scene scene, double seconds, bool doubted)
 {
     double passes = traffic_working_seconds(seconds) / scene.one_pass;
-    if (scene.large && !scene.spilled && (slot->fewest == 0 || passes < slot->fewest))
-        slot->fewest = (float)MAX(passes, 1);
+    if (scene.large && !scene.spilled)
+        note_fewest(slot, passes);
     if (scene.padded && passes > PADDED_PASSES && passes < LEAST_REREADS)
         return;
     if (doubted && !outlasts_doubt(slot, scene, seconds, passes))
@@ -283,6 +294,11 @@ static void note_sweep(struct slot *slot, const struct operand *operands, size_t
     slot->sweeps |= swept >= LEAST_SWEPT;
 }
 
+static void watch_for_mishap(const struct slot *slot, struct scene scene, double seconds)
+{
+    mishaps += slot->rereads && scene.tells && seconds > MISHAP_PASSES * scene.one_pass;
+}
+
 void habits_note(uint64_t subject, const struct operand *operands, size_t count, double seconds,
                  enum clarity clarity, bool staging)
 {
@@ -305,6 +321,8 @@ void habits_note(uint64_t subject, const struct operand *operands, size_t count,
     slot->habit.reach = MIN(slot->habit.reach, most);
     struct scene scene = scene_of(operands, count);
     bool is_slow = traffic_working_seconds(seconds) >= LEAST_REREADS * scene.one_pass;
+    if (staging)
+        watch_for_mishap(slot, scene, seconds);
     /* A kind that has never been off the card may be a graph, which is timed seldom. */
     if (clarity == TIMED_CROWDED && scene.tells && is_slow && most_passes(slot) == 0)
         note_passes(slot, scene, MIN(seconds / scene.one_pass / CROWDED_PART, MOST_CROWDED_PASSES));
@@ -322,8 +340,17 @@ void habits_note_staged(uint64_t subject, const struct operand *operands, size_t
 {
     struct slot *slot = find(subject);
     struct scene scene = scene_of(operands, count);
+    if (slot)
+        watch_for_mishap(slot, scene, seconds);
     if (slot && scene.tells && scene.chief != MIXED)
         note_crowded(slot, scene, seconds);
+}
+
+void habits_note_on_card(uint64_t subject, double seconds, double one_pass)
+{
+    struct slot *slot = find(subject);
+    if (slot)
+        note_fewest(slot, traffic_working_seconds(seconds) / one_pass);
 }
 
 const struct habit *habits_find(uint64_t subject)
@@ -388,4 +415,9 @@ bool habits_has_seen(uint64_t subject, size_t place)
 uint64_t habits_rereaders(void)
 {
     return rereaders;
+}
+
+uint64_t habits_mishaps(void)
+{
+    return mishaps;
 }

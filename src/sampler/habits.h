@@ -33,6 +33,9 @@ void habits_note(uint64_t subject, const struct operand *operands, size_t count,
 void habits_note_staged(uint64_t subject, const struct operand *operands, size_t count,
                         double seconds);
 
+/* Of one whose other operands were on the card. `one_pass` is over all of them, from there. */
+void habits_note_on_card(uint64_t subject, double seconds, double one_pass);
+
 /* Null if it has not been timed. */
 const struct habit *habits_find(uint64_t subject);
 
@@ -62,5 +65,8 @@ bool habits_has_seen(uint64_t subject, size_t place);
 
 /* How often a kind of launch has been found to reread, or to sweep. */
 uint64_t habits_rereaders(void);
+
+/* How many launches have been seen to reread off the card, though a schedule was in force. */
+uint64_t habits_mishaps(void);
 
 #endif

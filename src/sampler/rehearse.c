@@ -50,9 +50,9 @@
 #define MOST_DOUBLINGS 9
 
 static struct director {
-    uint64_t next_review;
-    uint64_t due;       /* or sooner, if there are new rereaders: a place on the trail */
-    uint64_t rereaders; /* habits' count of them */
+    uint64_t next_review, soonest_review; /* the second is for a new rereader */
+    uint64_t due;                /* or sooner, if there are new rereaders: a place on the trail */
+    uint64_t rereaders, mishaps; /* habits' counts of them */
     unsigned setbacks;
     uint64_t agreed_since, short_since; /* places on the trail, or 0 */
     uint64_t length, short_length;      /* on it, of the last lap reviewed and of that short one */
@@ -111,7 +111,8 @@ static void give_up(struct device *device)
 {
     struct director *director = &directors[device->ordinal];
     stand_down(device, "staging-failed");
-    director->next_review = wall_now() + (FIRST_REST << director->setbacks);
+    director->next_review = director->soonest_review =
+        wall_now() + (FIRST_REST << director->setbacks);
     director->setbacks = MIN(director->setbacks + 1, MOST_DOUBLINGS);
 }
 
@@ -253,7 +254,9 @@ static bool fix(struct survey *survey, struct device *device, enum outcome outco
 static void rest(struct director *director, uint64_t began, uint64_t agreed_laps)
 {
     uint64_t part = agreed_laps >= SETTLING_LAPS ? SETTLED_REST_PER_WORK : REST_PER_WORK;
-    director->next_review = wall_now() + part * (thread_time() - began);
+    uint64_t now = wall_now(), worked = thread_time() - began;
+    director->next_review = now + part * worked;
+    director->soonest_review = now + REST_PER_WORK * worked;
 }
 
 /* Under a fixed set no laps are measured, so the trail counts them. */
@@ -382,6 +385,15 @@ static void follow_fixed_set(struct director *director)
     director->heard_end = trail_end();
 }
 
+static bool is_due(const struct director *director)
+{
+    uint64_t now = wall_now();
+    if (director->rereaders != habits_rereaders())
+        return now >= MIN(director->next_review, director->soonest_review);
+    return director->rereaders && now >= director->next_review &&
+           (trail_end() >= director->due || director->mishaps != habits_mishaps());
+}
+
 bool rehearse_device(struct device *device, bool urgent)
 {
     struct director *director = &directors[device->ordinal];
@@ -395,12 +407,11 @@ bool rehearse_device(struct device *device, bool urgent)
                 hbm_tier.room(device) > device->capacity / FREE_PART)) {
         director->say = SAY_HEAT;
     }
-    bool is_news = director->rereaders != habits_rereaders() ||
-                   (director->rereaders && trail_end() >= director->due);
-    if (urgent || !is_news || wall_now() < director->next_review || !rehearse_is_allowed(device) ||
-        hbm_deficit(device) || !engine_of(device)->may_move())
+    if (urgent || !is_due(director) || !rehearse_is_allowed(device) || hbm_deficit(device) ||
+        !engine_of(device)->may_move())
         return false;
     director->rereaders = habits_rereaders();
+    director->mishaps = habits_mishaps();
     director->due = trail_end() + 1;
     return review(device);
 }

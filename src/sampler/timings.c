@@ -226,12 +226,12 @@ static uint64_t reach_for_delay(const struct target *target, uint64_t extent, do
 /* A time that may include faults counts once it has come twice. A stretch that gained nothing is
  * taken back. */
 static void stretch_operand(const struct timing *timing, const struct target *target,
-                            uint64_t extent, double delay)
+                            uint64_t extent, double delay, bool doubted)
 {
     struct stretch *stretch = &target->use->stretch;
     float seconds = (float)timing->seconds, suspect = stretch->suspect;
     stretch->suspect = seconds;
-    if (timing->doubted && MIN(seconds, suspect) < SAME_TIME * MAX(seconds, suspect))
+    if (doubted && MIN(seconds, suspect) < SAME_TIME * MAX(seconds, suspect))
         return;
     if (stretch->seconds > 0 && seconds > SAME_TIME * stretch->seconds) {
         stretch->bytes = 0;
@@ -246,16 +246,40 @@ static void stretch_operand(const struct timing *timing, const struct target *ta
  * inside an operand. The rest then looks cold, and shows itself only by the time that a launch
  * takes once it is off the card. Returns whether an extent has changed. */
 static bool stretch_operands(const struct timing *timing, const struct target *targets,
-                             const struct operand *operands, size_t count)
+                             const struct operand *operands, size_t count, bool spoilt)
 {
     double delay = habits_delay(timing->subject, operands, count, timing->seconds, timing->doubted);
     bool changed = false;
     for (size_t i = 0; i < count && delay > 0; i++) {
         uint64_t before = targets[i].use->stretch.bytes;
-        stretch_operand(timing, &targets[i], operands[i].extent, delay);
+        stretch_operand(timing, &targets[i], operands[i].extent, delay, timing->doubted || spoilt);
         changed |= targets[i].use->stretch.bytes != before;
     }
     return changed;
+}
+
+/* Its staged operands were on the card, unless it was audited or they came late. That seldom
+ * happens twice alike. */
+static bool stretch_beside_staged(const struct timing *timing, const struct target *targets,
+                                  const struct operand *operands, size_t count)
+{
+    struct operand on_card[MOST_MATCHED];
+    bool spilled = count > MOST_MATCHED;
+    double one_pass = 0;
+    for (size_t i = 0; i < count && !spilled; i++) {
+        const struct allocation *allocation = targets[i].allocation;
+        uint64_t extent = operands[i].extent;
+        bool is_staged = model_is_staged(allocation, targets[i].use->address, extent);
+        on_card[i] = (struct operand){
+            .extent = is_staged ? 0 : extent,
+            .seconds = is_staged ? (double)extent / model_of(allocation->device)->rates.hbm
+                                 : read_target(targets, i, 0, extent, &spilled)};
+        one_pass += on_card[i].seconds;
+    }
+    if (spilled)
+        return false;
+    habits_note_on_card(timing->subject, timing->seconds, one_pass);
+    return stretch_operands(timing, targets, on_card, count, true);
 }
 
 /* Only the managed engine's moves run beside launches. */
@@ -292,8 +316,9 @@ static bool learn(const struct timing *timing, const struct target *targets,
         operands, count, timing->seconds, read_target, targets);
     /* Asked afterwards, since another thread may be staging even now. */
     bool spoilt = is_spoilt(timing, targets, operands, count);
-    if (may_stretch && !any_spilled && !is_list && !spoilt &&
-        stretch_operands(timing, targets, operands, count))
+    if (may_stretch && !is_list &&
+        (spoilt ? stretch_beside_staged(timing, targets, operands, count)
+                : !any_spilled && stretch_operands(timing, targets, operands, count, false)))
         return true;
     meter_timing(&(struct timed_launch){timing->subject, timing->pointers, timing->count, operands,
                                         count, timing->seconds, targets->allocation->device,

@@ -155,3 +155,24 @@ Test(habits, an_inputs_rereads_are_not_put_down_to_the_weights)
     timed_with_input(3, true);
     expect_passes(3);
 }
+
+/* A head's output is off the card in the first step, and only its weights are in the next. */
+Test(habits, a_second_slow_timing_counts_whichever_operands_were_off_the_card)
+{
+    struct operand both[] = {off_card(140 * MIB), off_card(110 * MIB)};
+    both[1].place = 2;
+    habits_note(KERNEL, both, 2, 6 * (both[0].seconds + both[1].seconds), TIMED_DOUBTED, false);
+    cr_expect_not(habits_rereads(KERNEL));
+    timed(140 * MIB, 10, TIMED_DOUBTED);
+    expect_passes(10);
+}
+
+Test(habits, only_much_rereading_under_a_schedule_is_a_mishap)
+{
+    timed(100 * MIB, 16, TIMED_CLEAR);
+    timed(100 * MIB, 16, TIMED_CLEAR);
+    timed(100 * MIB, 2, TIMED_CROWDED);
+    cr_expect_eq(habits_mishaps(), 0);
+    timed(100 * MIB, 16, TIMED_CROWDED);
+    cr_expect_eq(habits_mishaps(), 1);
+}

@@ -180,11 +180,11 @@ static void short_step(void)
 /* It rereads only some of the long step's layers, and its scratch is new each time. */
 static void erratic_step(void)
 {
-    static size_t scratch;
+    static size_t crumb;
     read_layers(SHORT_LAYERS, 1);
     for (size_t i = 0; i < (size_t)SHORT_LAYERS * SLICES; i++) {
         read_part(FIRST_LONG + i / SLICES, i % SLICES, SLICES, REREADS);
-        read_part(SHORT_LAYERS, CRUMBS - 1 - scratch++ % (CRUMBS / 8), CRUMBS, 1);
+        read_part(SHORT_LAYERS, CRUMBS - 1 - crumb++ % (CRUMBS / 8), CRUMBS, 1);
     }
     reader_check();
     sleep_ms(REVIEWING_MS / 3);
@@ -317,6 +317,64 @@ static void operands_that_look_small(void)
     model_retire();
 }
 
+static struct buffer scratch;
+
+static void read_crumb(size_t index)
+{
+    struct buffer crumb = buffer_part(scratch, index, CRUMBS);
+    gpu_sum(crumb.at, 1, 1, own.total, own.stream);
+    own.wanted += gpu_sum_of_fill(1, crumb.seed);
+}
+
+/* All but the last layers reread all the scratch. Most of that seems to be of a tensor that is
+ * hardly used, behind one that is alive at the same time. */
+static void lap_with_cut_scratch(void)
+{
+    CUfunction kernel;
+    CU(cuModuleGetFunction(&kernel, gpu.module, "gemm"));
+    for (size_t i = 0; i < LAYERS - SLICES; i++) {
+        struct gpu_operation product = {.out = own.total, .count = 2};
+        product.operands[0] =
+            (struct gpu_operand){layers[i].at, .words = words_of(layers[i]), .passes = REREADS};
+        product.operands[1] =
+            (struct gpu_operand){scratch.at, .words = words_of(scratch), .passes = REREADS / 2};
+        CU(gpu_launch(kernel, words_of(layers[i]), (void *[]){&product}, own.stream));
+        expect_read(i);
+        own.wanted += gpu_sum_of_fill(words_of(scratch), scratch.seed);
+        read_crumb(CRUMBS / 4);
+    }
+    read_crumb(CRUMBS / 3);
+    for (size_t i = LAYERS - SLICES; i < LAYERS; i++)
+        read_layer(i, REREADS);
+    reader_check();
+}
+
+static bool scratch_stays(void)
+{
+    for (int i = 0; i < TRIAL_LAPS / 4; i++) {
+        lap_with_cut_scratch();
+        sleep_ms(10);
+        if (!is_resident(scratch))
+            return false;
+    }
+    return true;
+}
+
+/* So much is spilled that every launch has staged weights. */
+static void operand_is_cut_short_beside_staged_ones(void)
+{
+    job_needs_simulator("stages a part of every layer only at its sizes");
+    job_open();
+    reader_start(main_stream);
+    scratch = buffer_new(card / 8);
+    for (size_t i = 0; i < LAYERS; i++)
+        layers[i] = buffer_new(card / 8);
+    until("\"staged\"", lap_with_cut_scratch);
+    AWAIT(scratch_stays(), sleep_ms(10));
+    CHECK(!has_moved_for("\"staging-failed\""));
+    model_retire();
+}
+
 const struct test_case learning_cases[] = {
     {"staging/whole-handles-are-cut-up",
      whole_handles_are_cut_up,
@@ -337,5 +395,10 @@ const struct test_case learning_cases[] = {
     {.name = "staging/fixed-set-keeps-what-is-still-used",
      .run = fixed_set_keeps_what_is_still_used},
     {"staging/operands-that-look-small", operands_that_look_small, .verify = verify_staged},
+    {"staging/operand-is-cut-short-beside-staged-ones",
+     operand_is_cut_short_beside_staged_ones,
+     {"CUDASIM_HBM=256M", "VRAMPOOL_HBM=64M", "VRAMPOOL_TIERS=host=1G"},
+     .managed = true,
+     .verify = verify_staged},
     {0},
 };
