@@ -166,7 +166,7 @@ static bool awaits_move(const struct scout *scout, const struct watch *first)
            lore->rate > CLEARLY_HOTTER * scout->coldest && scout_finds_hidden_work(scout);
 }
 
-static void take_estimate(const struct scout *scout, struct watch *first, struct estimate estimate)
+static void take_estimate(const struct scout *scout, struct watch *first, struct reckoning estimate)
 {
     first->lore.rate = estimate.rate;
     first->lore.lively = estimate.lively;

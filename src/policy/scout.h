@@ -43,7 +43,7 @@ struct census {
 };
 
 /* What follows from a belief. */
-struct estimate {
+struct reckoning {
     float rate, lively, regret;
 };
 
@@ -75,9 +75,9 @@ struct scout {
     float waiting;           /* the lowest at the warm end of the host */
     float margin;            /* the former, or what the latter would displace if that is higher */
     float next;              /* a promise below this is too far off to be worth planning for */
-    struct estimate unknown[2]; /* for a chunk that has shown nothing, on each side */
-    uint32_t censuses, stride;  /* a group with no news is weighed in one census of `stride` */
-    uint32_t counted, interval; /* the clock at the last census, and since the one before */
+    struct reckoning unknown[2]; /* for a chunk that has shown nothing, on each side */
+    uint32_t censuses, stride;   /* a group with no news is weighed in one census of `stride` */
+    uint32_t counted, interval;  /* the clock at the last census, and since the one before */
     unsigned touches_needed;
     struct census census;
     struct rota rota;
@@ -128,11 +128,11 @@ static inline float scout_prospect(const struct scout *scout, const struct watch
     return watch->resident || lore->promise >= scout->next ? MAX(rate, lore->promise) : rate;
 }
 
-static inline struct estimate scout_estimate(const struct scout *scout, const struct levels *belief,
-                                             bool resident)
+static inline struct reckoning scout_estimate(const struct scout *scout,
+                                              const struct levels *belief, bool resident)
 {
-    return (struct estimate){levels_dot(belief, &scout->rates), levels_dot(belief, &scout->lively),
-                             levels_dot(belief, &scout->regret[resident])};
+    return (struct reckoning){levels_dot(belief, &scout->rates), levels_dot(belief, &scout->lively),
+                              levels_dot(belief, &scout->regret[resident])};
 }
 
 /* Whether the kin will be worth a check after that many more launches. */

@@ -17,6 +17,7 @@ schedule_sources = files(
 
 # Each is NAME.c here, with the sources that it tests beyond src/base.
 unit_tests = {
+  'advice': [report_sources, report_page, files('report_support.c')],
   'arguments': files(
     '../../src/base/roster.c',
     '../../src/driver/driver.c',
@@ -62,7 +63,7 @@ unit_tests = {
   'policy': policy_sources,
   'pool': pool_sources + files('fuzz_pool.c'),
   'recurrence': files('../../src/policy/recurrence.c'),
-  'report': [log_fuzz_sources, report_page],
+  'report': [log_fuzz_sources, report_page, files('report_support.c')],
   'schedule': schedule_sources,
   'scout': policy_sources,
   'script': files('../../src/heap/index.c', '../../src/sampler/script.c'),

@@ -78,6 +78,14 @@ class Outcome:
     blind: float | None = None  # what to expect of a placement that cannot see what a step reads
 
 
+def outcome_by_peak(
+    machine: Machine, about: str, native: Sequence[float], peak: int, card: int
+) -> Outcome:
+    """From a native job's steps, and the peak of the live bytes that they use."""
+    compute, transfer = median(native), machine.bound(peak, card, 0)
+    return Outcome(about, compute, transfer, max(compute, transfer))
+
+
 def earlier(engine: str) -> str:
     """The name of that engine in the earlier library."""
     return f"earlier {engine}"

@@ -13,7 +13,18 @@ from functools import partial
 from pathlib import Path
 from statistics import median
 
-from contest import ACCELERATE, ENGINES, FIRST_FIT, FSDP, FSDP_SAVING, MANAGED, MAPPED, Outcome, Run
+from contest import (
+    ACCELERATE,
+    ENGINES,
+    FIRST_FIT,
+    FSDP,
+    FSDP_SAVING,
+    MANAGED,
+    MAPPED,
+    Outcome,
+    Run,
+    outcome_by_peak,
+)
 from machine import (
     GIB,
     MIB,
@@ -60,9 +71,8 @@ class Stage:
 
     def outcome(self, what: str, native: Json, unread: int = 0) -> Outcome:
         """As in the grid, the bound goes by the peak of live bytes."""
-        compute = median(native["steps"][-MEASURED:])
-        transfer = self.machine.bound(native["peak_bytes"] - unread, self.card, 0)
-        return Outcome(what, compute, transfer, max(compute, transfer))
+        steps, peak = native["steps"][-MEASURED:], native["peak_bytes"] - unread
+        return outcome_by_peak(self.machine, what, steps, peak, self.card)
 
     @contextmanager
     def start(self, *flag_lists: Sequence[str] | None, small: bool = True) -> Iterator[list[Job]]:

@@ -3,9 +3,18 @@
 from __future__ import annotations
 
 from functools import partial
-from statistics import median
 
-from contest import ENGINES, FIRST_FIT, MANAGED, MAPPED, Options, Outcome, Run, race
+from contest import (
+    ENGINES,
+    FIRST_FIT,
+    MANAGED,
+    MAPPED,
+    Options,
+    Outcome,
+    Run,
+    outcome_by_peak,
+    race,
+)
 from forks import TORCH_JOBS, Parent, Setup, torch_parent, torch_request
 from machine import SIMULATED_CARDS, Json, Machine, size_text
 from report import Report
@@ -21,8 +30,8 @@ def contest(machine: Machine, parent: Parent, request: Json, card: int) -> Outco
     setup = partial(Setup, has_slow_thread=not request["backward"])
     with parent.fork(request, setup(SIMULATED_CARDS * card)) as (_, steps):
         native = steps(sum(PEER_STEPS))[PEER_STEPS[0] :]
-    compute = median(step.seconds for step in native)
-    transfer = machine.bound(native[-1].peak, card, 0)
+    seconds = [step.seconds for step in native]
+    outcome = outcome_by_peak(machine, request["title"], seconds, native[-1].peak, card)
 
     def run(name: str) -> Run:
         settling, measured = PEER_STEPS if name == FIRST_FIT else ENGINE_STEPS
@@ -30,8 +39,10 @@ def contest(machine: Machine, parent: Parent, request: Json, card: int) -> Outco
             seconds = [step.seconds for step in steps(settling + measured)]
         return Run(seconds[settling:], seconds[:settling] if name in ENGINES else ())
 
-    outcome = Outcome(request["title"], compute, transfer, max(compute, transfer))
-    return race(machine, Options(), outcome, {name: partial(run, name) for name in FLAGS})
+    # Python keeps a core busy, so side by side they would starve each other's samplers.
+    for name in FLAGS:
+        race(machine, Options(), outcome, {name: partial(run, name)})
+    return outcome
 
 
 def run_all(machine: Machine, report: Report) -> None:

@@ -47,7 +47,7 @@ class Session:
             )
         offloaded = tuple(f"{name}." for name, place in device_map.items() if place == "cpu")
         self._initialise(model, offloaded)
-        embedding = model.get_input_embeddings().weight.nbytes
+        embedding = unread_bytes(model)
         if offloaded:
             self._model = dispatch_model(model, device_map, skip_keys=["past_key_values"])
         else:
@@ -153,6 +153,12 @@ class Clock:
         """The answer to a command."""
         peak = torch.cuda.max_memory_allocated()
         return {"steps": self._seconds, "results": self._results, "peak_bytes": peak}
+
+
+def unread_bytes(model: Any) -> int:
+    """Inference reads only a few rows of an input embedding that is not the output's too."""
+    table = model.get_input_embeddings().weight
+    return 0 if table is model.get_output_embeddings().weight else int(table.nbytes)
 
 
 def empty_llama(weight_bytes: int, width: int) -> Any:

@@ -15,7 +15,7 @@ from contextlib import suppress
 from typing import Any
 
 import torch
-from torch_job import DEVICE, DTYPE, Clock, Json, empty_llama
+from torch_job import DEVICE, DTYPE, Clock, Json, empty_llama, unread_bytes
 from transformers import (
     BertConfig,
     BertForMaskedLM,
@@ -119,13 +119,6 @@ def forward_pass(model: Any, request: Json) -> Step:
     return lambda: model(ids, **inputs.get(request["model"], causal)).logits.float().mean()
 
 
-def unread_bytes(model: Any, request: Json) -> int:
-    """Inference reads only a few rows of an input embedding that is not the output's too."""
-    table = model.get_input_embeddings().weight
-    is_read = request["backward"] or table is model.get_output_embeddings().weight
-    return 0 if is_read else int(table.nbytes)
-
-
 def step_of(model: Any, request: Json) -> Step:
     """With no backward passes it is inference, and with several their gradients accumulate."""
     forward = forward_pass(model, request)
@@ -153,7 +146,8 @@ def perform(request: Json) -> None:
     os.environ.update(request["settings"])
     with suppress(BrokenPipeError), open(request["fifo"], "wb", buffering=0) as answers:
         model = build(request)
-        step, unread, clock = step_of(model, request), unread_bytes(model, request), Clock()
+        step, clock = step_of(model, request), Clock()
+        unread = 0 if request["backward"] else unread_bytes(model)
         while True:
             clock.step(step())
             fields = clock.fields()
