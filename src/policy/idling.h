@@ -17,13 +17,14 @@ struct cover {
 
 /* Zero at first. */
 struct idling {
-    bool has_waited;      /* the GPU, so that its queue is known to be short */
-    struct cover pending; /* the first since the last that was worth its place */
-    double seconds;       /* for which the GPU has been idle since */
-    double lead;          /* that the thread should have by now */
-    uint64_t sync_within; /* launches, for a sync to follow the last one too closely */
-    unsigned syncs;       /* that have done so, running */
-    bool got_ahead;       /* the thread, while something was read off the card */
+    bool has_waited;        /* the GPU, so that its queue is known to be short */
+    struct cover pending;   /* the first since the last that was worth its place */
+    double seconds;         /* for which the GPU has been idle since */
+    double lead;            /* that the thread should have by now */
+    uint64_t sync_within;   /* launches, for a sync to follow the last one too closely */
+    unsigned syncs;         /* that have done so, running */
+    double waits, launches; /* lately, while its queue was short */
+    bool got_ahead;         /* the thread, while something was read off the card */
 };
 
 /* From the end of one timed launch to the start of the next in its stream. */
@@ -44,6 +45,9 @@ void idling_get_ahead(struct idling *idling, double seconds);
 
 /* Whether the thread waits for the GPU so often that it could never stay ahead. */
 bool idling_keeps_syncing(const struct idling *idling);
+
+/* The seconds for which the GPU waits at each launch, if the thread has no lead. */
+double idling_wait(const struct idling *idling);
 
 /* Whether covers of so many bytes would save enough of the time that the spilled ones take. */
 bool idling_is_worth(uint64_t bytes, uint64_t spilled);

@@ -144,5 +144,8 @@ struct price absences_price(const struct absences *absences)
         price.link += pauses;
     }
     price.total += price.moving;
+    /* The thread gets ahead during a read in place, but not while it is making a refill. */
+    if (!carriage->overlaps)
+        price.total += MAX(lap->waits - price.in_place, 0);
     return price;
 }

@@ -8,6 +8,7 @@
 #include "sampler/history.h"
 #include "sampler/model.h"
 #include "sampler/places.h"
+#include "sampler/spread.h"
 #include "sampler/stage.h"
 #include "sampler/tables.h"
 #include "sampler/trail.h"
@@ -273,6 +274,7 @@ static enum outcome choose(struct survey *survey, struct device *device)
     struct director *director = &directors[device->ordinal];
     struct carriage carriage = carriage_of(survey, device);
     survey->lap.manner = director->manner;
+    survey->lap.waits = spread_wait(device) * survey->paced * director->rate;
     if (stage_script(device))
         survey_mend(survey);
     bool is_held = director->say == SAY_FIXED &&
@@ -420,4 +422,13 @@ enum say rehearse_say(const struct device *device)
 {
     const struct director *director = &directors[device->ordinal];
     return director->say == SAY_FIXED && director->explained ? SAY_STAGING : director->say;
+}
+
+/* In training, heat is a poor guide to which chunks are alike. */
+bool rehearse_allows_spreading(const struct device *device)
+{
+    const struct director *director = &directors[device->ordinal];
+    const struct lap *lap = &director->present.lap;
+    return director->say == SAY_HEAT ||
+           (director->say == SAY_FIXED && !lap->trains && !lap->is_erratic);
 }

@@ -20,5 +20,6 @@ enum say {
 };
 
 enum say rehearse_say(const struct device *device);
+bool rehearse_allows_spreading(const struct device *device);
 
 #endif

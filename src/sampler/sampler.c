@@ -82,7 +82,7 @@ static bool place(struct device *device, struct round round)
     if (bytes >= device->capacity / UPHEAVAL_PART)
         duty_forgive(&study);
     moved |= bytes > 0;
-    if (at_leisure && !moved && !round.urgent && say == SAY_HEAT)
+    if (at_leisure && !moved && !round.urgent && rehearse_allows_spreading(device))
         moved = balance_spread(device);
     if (at_leisure && !moved && !urgent)
         moved = hierarchy_sort(device, say == SAY_HEAT);

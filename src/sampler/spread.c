@@ -62,7 +62,8 @@ static bool find_interlude(const struct search *search, const struct milestone *
     const struct stopwatch *last = &search->last, *next = milestone->stopwatch;
     *interlude = (struct interlude){.launches = milestone->number - search->last_number - 1};
     if (last->context != next->context || last->stream != next->stream ||
-        interlude->launches > MOST_BETWEEN || latest - search->last_number > REMEMBERED)
+        last->turns != next->turns || interlude->launches > MOST_BETWEEN ||
+        latest - search->last_number > REMEMBERED)
         return false;
     for (uint64_t number = search->last_number + 1; number < milestone->number; number++) {
         uint64_t subject = subjects[number % REMEMBERED];
@@ -143,6 +144,11 @@ void spread_note(const struct milestone *milestone)
     search->last = *milestone->stopwatch;
     search->last.start = milestone->stopwatch->end = NULL;
     search->last_number = milestone->number;
+}
+
+double spread_wait(const struct device *device)
+{
+    return idling_wait(&searches[device->ordinal].idling);
 }
 
 /* In a faster tier a cover would hide little, and might not find room there again. */

@@ -24,6 +24,9 @@ struct milestone {
 /* In their order, with the index held. */
 void spread_note(const struct milestone *milestone);
 
+/* See idling_wait. */
+double spread_wait(const struct device *device);
+
 /* Returns how many of the candidates should change places now. The caller has entered the device.
  */
 size_t spread_plan(struct device *device, uint64_t most_bytes, struct candidates *candidates);

@@ -21,6 +21,9 @@
 #define LONG_STEPS_APART (10 * SECOND)
 #define LONG_STEP_PASSES 3
 
+/* More launches than this are another loop's, such as decoding. */
+#define MOST_BETWEEN_STOPS 64
+
 #define KNOWN_WORDS 65521
 
 /* Of a lap's rereadings, the part that may be new while it is still the same loop. */
@@ -216,6 +219,7 @@ static bool add_reaches(struct survey *survey)
     for (uint32_t i = 0, launch = 0; i < count; i++) {
         const struct reach *reach = &survey->reaches[i < in_lap ? (start + i) % in_lap : i];
         if (reach->cue && (!survey->stops || reach->launch != launch)) {
+            survey->paced += MIN(reach->launch - launch, MOST_BETWEEN_STOPS);
             launch = reach->launch;
             survey->stops++;
         }

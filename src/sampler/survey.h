@@ -28,6 +28,7 @@ struct survey {
     struct touch *touches;
     uint64_t from, to; /* the lap's places on the trail */
     uint32_t launches;
+    uint32_t paced; /* of those, the ones among its stops */
     struct reach *reaches;
     size_t reach_count;
     uint32_t *sources; /* the reach of each touch */

@@ -33,6 +33,35 @@ Test(idling, neither_work_nor_a_pause_is_a_wait)
     cr_expect_eq(covers_of(40, 5e-3, 0), 0);
 }
 
+static void follow_for_long(struct idling *idling, double between)
+{
+    for (int i = 0; i < 2000; i++)
+        idling_follow(idling, (struct interlude){between, 9, 20e-6, false}, (struct cover){0},
+                      RATE);
+}
+
+Test(idling, the_mean_wait_is_of_launches_that_have_no_lead)
+{
+    struct idling idling = {0};
+    follow_for_long(&idling, 220e-6);
+    cr_expect_float_eq(idling_wait(&idling), 20e-6, 1e-7);
+    follow_for_long(&idling, 5e-3);
+    idling_get_ahead(&idling, 1e-3);
+    follow_for_long(&idling, 20e-6);
+    cr_expect_float_eq(idling_wait(&idling), 20e-6, 1e-7);
+}
+
+Test(idling, one_hiccup_is_no_slow_thread)
+{
+    struct idling idling = {0};
+    for (int i = 0; i < 2; i++)
+        idling_follow(&idling, (struct interlude){900e-6, 9, 20e-6, false}, (struct cover){0},
+                      RATE);
+    cr_expect_eq(idling_wait(&idling), 0);
+    follow_for_long(&idling, 20e-6);
+    cr_expect_lt(idling_wait(&idling), 1e-7);
+}
+
 /* As a step's last weights are, whose result the thread then waits for. */
 Test(idling, what_is_launched_into_a_long_queue_covers_nothing)
 {

@@ -15,6 +15,13 @@ static CUdeviceptr scratch;
 static double seconds;
 static void (*after_layer)(void);
 
+static void read_once(size_t layer)
+{
+    read_layer(layer, 1);
+}
+
+static void (*use_layer)(size_t layer) = read_once;
+
 static void step(void)
 {
     __typeof__(&cudasim_prepare_launch) prepare = NATIVE(cudasim_prepare_launch);
@@ -25,7 +32,7 @@ static void step(void)
             gpu_add(scratch, 1, 1, own.stream);
         }
         prepare();
-        read_layer(i, 1);
+        use_layer(i);
         if (after_layer)
             after_layer();
     }
@@ -43,17 +50,39 @@ static void begin(void)
     step();
 }
 
-/* The 16 resident layers take the thread 5 ms, and the other 8 take the link as long. Those add up
- * at first, and the thread needs 7.7 ms for all. */
-static void slow_thread(void)
+static void spreads_down_to(double most_seconds)
 {
     begin();
     until("\"spread\"", step);
-    AWAIT(seconds < 9.5e-3, {
+    AWAIT(seconds < most_seconds, {
         step();
         sleep_ms(10);
     });
     model_retire();
+}
+
+/* The 16 resident layers take the thread 5 ms, and the other 8 take the link as long. Those add up
+ * at first, and the thread needs 7.7 ms for all. */
+static void slow_thread(void)
+{
+    spreads_down_to(9.5e-3);
+}
+
+/* In halves, so that there are operands enough for a fixed set. */
+static void read_twice(size_t layer)
+{
+    for (size_t i = 0; i < 2; i++) {
+        struct buffer half = buffer_part(layers[layer], i, 2);
+        gpu_sum(half.at, words_of(half), 2, own.total, own.stream);
+    }
+    expect_read(layer);
+}
+
+/* As for a short prompt. The link takes 10.5 ms, to which the thread would add 5. */
+static void under_a_fixed_set(void)
+{
+    use_layer = read_twice;
+    spreads_down_to(13.5e-3);
 }
 
 static void nothing_is_spread(void)
@@ -95,6 +124,9 @@ static void thread_copies(void)
 
 const struct test_case spreading_cases[] = {
     {.name = "spreading/hides-a-slow-thread", .run = slow_thread, {LARGE_LAYERS, SLOW_THREAD}},
+    {.name = "spreading/under-a-fixed-set",
+     .run = under_a_fixed_set,
+     {LARGE_LAYERS, SLOW_THREAD, MAPPED_ONLY}},
     {.name = "spreading/not-for-a-quick-thread", .run = nothing_is_spread, {LARGE_LAYERS}},
     {.name = "spreading/not-for-one-that-syncs", .run = thread_syncs, {LARGE_LAYERS, SLOW_THREAD}},
     {.name = "spreading/not-for-copies", .run = thread_copies, {LARGE_LAYERS}},
