@@ -3,6 +3,7 @@
 #include "base/tables.h"
 #include "engine/courier.h"
 #include "engine/managed.h"
+#include "engine/runs.h"
 #include "tiers/hbm.h"
 
 /* The events around the copies' leaving also span our calls, for which the idle stream waits. */
@@ -124,10 +125,16 @@ void ahead_exchange(struct device *device, struct move *moves, size_t count, boo
     send_pass(device, moves, count, (struct pass){send_out, TIER_HOST, false, UINT64_MAX});
     order_lanes(device, LANE_OUT, transit->left);
     uint64_t room = hbm_tier.room(device);
-    room -= send_pass(device, moves, count, (struct pass){send_in, TIER_HBM, true, room});
-    send_pass(device, moves, count, (struct pass){send_in, TIER_HBM, false, room});
+    uint64_t sent = send_pass(device, moves, count, (struct pass){send_in, TIER_HBM, true, room});
+    sent += send_pass(device, moves, count, (struct pass){send_in, TIER_HBM, false, room - sent});
+    transit->sent_in = device->sent_in += sent;
     courier_record(device, transit->arrived, LANE_IN);
     transit->ticket = courier_send(device);
+}
+
+void ahead_note_arrival(struct device *device, const struct transit *transit)
+{
+    device->arrived_in = MAX(device->arrived_in, transit->sent_in);
 }
 
 bool ahead_found_written(const struct transit *transit, double link_rate)
@@ -147,6 +154,9 @@ static void settle_run(const struct device *device, struct extent extent)
 void ahead_settle(struct device *device)
 {
     courier_finish(device, COURIER_PATIENCE);
+    if (device->arrived_in < device->sent_in && device->context->lanes[LANE_IN])
+        lane_await(device->context, LANE_IN);
+    device->arrived_in = device->sent_in;
     struct range *range;
     DL_FOREACH (device->ranges, range) {
         for (size_t first = 0, end; first < range->chunk_count; first = end + 1) {

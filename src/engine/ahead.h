@@ -13,7 +13,8 @@ struct transit {
     CUevent dropping, dropped; /* around the copies' leaving */
     CUevent left, arrived;
     uint64_t copies_bytes;
-    uint64_t ticket; /* the courier's, for the recording of them all */
+    uint64_t sent_in; /* the device's, with this one */
+    uint64_t ticket;  /* the courier's, for the recording of them all */
 };
 
 bool ahead_prepare(struct context *context, struct transit *transit);
@@ -23,6 +24,9 @@ bool ahead_prepare(struct context *context, struct transit *transit);
  * its way in. */
 void ahead_exchange(struct device *device, struct move *moves, size_t count, bool hasty,
                     struct transit *transit);
+
+/* Once a launch that waited for it has ended. */
+void ahead_note_arrival(struct device *device, const struct transit *transit);
 
 /* Once they have left: whether the copies took so long about it that they had been written. */
 bool ahead_found_written(const struct transit *transit, double link_rate);

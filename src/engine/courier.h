@@ -33,7 +33,8 @@ bool courier_await(const struct device *device, uint64_t ticket, uint64_t deadli
 bool courier_is_idle(const struct device *device);
 
 /* Waits until every call has been made, and goes through any pause that is left after `patience`.
- * It must come before any other call on the device's managed memory, and before a context ends. */
+ * It must come before any other call that moves or frees the device's managed memory, and before a
+ * context ends. */
 void courier_finish(struct device *device, uint64_t patience);
 
 /* What a pause waits for may itself be waiting for the thread that finishes. */

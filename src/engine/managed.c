@@ -182,7 +182,6 @@ static CUresult charge_and_allocate(struct range *range, size_t resident)
 static CUresult managed_create(struct device *device, uint64_t bytes, enum spill spill,
                                struct range **created)
 {
-    courier_finish(device, COURIER_PATIENCE);
     if (!gives_hints())
         hbm_hold_excess(device);
     uint64_t room = spill == SPILL_WHOLE ? 0 : hbm_tier.room(device);
@@ -194,6 +193,9 @@ static CUresult managed_create(struct device *device, uint64_t bytes, enum spill
     struct range *range = range_new(device, &managed_engine, bytes);
     if (!range)
         return CUDA_ERROR_OUT_OF_MEMORY;
+    /* Its room may be that of chunks which have yet to leave. */
+    if (resident)
+        courier_finish(device, COURIER_PATIENCE);
     choose_tiers(range, resident);
     CUresult result = charge_and_allocate(range, resident);
     if (result)

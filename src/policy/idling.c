@@ -32,9 +32,9 @@
 
 #define LEAST_SAVED_PART 24
 
-/* The mean wait is of about the second number of launches, and fewer than the first say nothing. */
-#define LEAST_WAITS 128
-#define MOST_WAITS 2048
+/* The pace is of about the second number of launches, and fewer than the first say nothing. */
+#define LEAST_PACED 128
+#define MOST_PACED 2048
 
 static void start_again(struct idling *idling)
 {
@@ -54,16 +54,16 @@ static void watch_for_syncs(struct idling *idling, uint64_t launches, bool is_id
     idling->lead = 0;
 }
 
-static void count_wait(struct idling *idling, double seconds, double launches)
+static void count_pace(struct idling *idling, double seconds, double launches)
 {
-    double kept = idling->launches > MOST_WAITS ? 0.5 : 1;
-    idling->waits = kept * idling->waits + seconds;
+    double kept = idling->launches > MOST_PACED ? 0.5 : 1;
+    idling->taken = kept * idling->taken + seconds;
     idling->launches = kept * idling->launches + launches;
 }
 
-double idling_wait(const struct idling *idling)
+double idling_pace(const struct idling *idling)
 {
-    return idling->launches < LEAST_WAITS ? 0 : idling->waits / idling->launches;
+    return idling->launches < LEAST_PACED ? 0 : idling->taken / idling->launches;
 }
 
 struct cover idling_follow(struct idling *idling, struct interlude before, struct cover offer,
@@ -76,7 +76,7 @@ struct cover idling_follow(struct idling *idling, struct interlude before, struc
     watch_for_syncs(idling, before.launches + 1, idle > TURNAROUND_SECONDS);
     idling->got_ahead |= idling->lead > 0 && idle <= 0 && !before.is_unknown;
     if (idling->has_waited && !before.is_unknown)
-        count_wait(idling, idle > 0 ? idle + gaps * TURNAROUND_SECONDS : 0, gaps);
+        count_pace(idling, idle > 0 ? before.first + before.seconds : 0, gaps);
     idling->has_waited |= idle > 0;
     idling->seconds += MAX(idle, 0);
     struct cover found = idling->pending;

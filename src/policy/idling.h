@@ -23,7 +23,7 @@ struct idling {
     double lead;            /* that the thread should have by now */
     uint64_t sync_within;   /* launches, for a sync to follow the last one too closely */
     unsigned syncs;         /* that have done so, running */
-    double waits, launches; /* lately, while its queue was short */
+    double taken, launches; /* by the thread, lately, while the queue was short */
     bool got_ahead;         /* the thread, while something was read off the card */
 };
 
@@ -33,6 +33,7 @@ struct interlude {
     uint64_t launches; /* in between */
     double busy;       /* that those are thought to take */
     bool is_unknown;   /* but for its launches, so it has no seconds */
+    double first;      /* the seconds of the launch before it */
 };
 
 /* Takes each timed launch in order, with what it offers, if anything. Returns an earlier offer
@@ -46,8 +47,8 @@ void idling_get_ahead(struct idling *idling, double seconds);
 /* Whether the thread waits for the GPU so often that it could never stay ahead. */
 bool idling_keeps_syncing(const struct idling *idling);
 
-/* The seconds for which the GPU waits at each launch, if the thread has no lead. */
-double idling_wait(const struct idling *idling);
+/* The seconds that the thread takes for a launch, as far as the GPU has had to wait for it. */
+double idling_pace(const struct idling *idling);
 
 /* Whether covers of so many bytes would save enough of the time that the spilled ones take. */
 bool idling_is_worth(uint64_t bytes, uint64_t spilled);

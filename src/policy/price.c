@@ -125,11 +125,12 @@ struct price absences_price(const struct absences *absences)
         if (absences->all[i].taken)
             add_absence(absences, &absences->all[i], slots, &price);
     }
-    double arriving = 0, copies = 0;
+    double arriving = 0, copies = 0, work = 0;
     for (unsigned i = 0; i < absences->slots; i++) {
         price.total += slots[i].work + slots[i].in_place;
         price.in_place += slots[i].in_place;
         price.rushed += rush_has(absences, i) ? slots[i].in_place : 0;
+        work += slots[i].work;
         copies += slots[i].copies;
         arriving += slots[i].arriving;
     }
@@ -144,8 +145,8 @@ struct price absences_price(const struct absences *absences)
         price.link += pauses;
     }
     price.total += price.moving;
-    /* The thread gets ahead during a read in place, but not while it is making a refill. */
+    /* The thread gets ahead during work or a read in place, but not while it is making a refill. */
     if (!carriage->overlaps)
-        price.total += MAX(lap->waits - price.in_place, 0);
+        price.total += MAX(lap->submitting - work - price.in_place, 0);
     return price;
 }

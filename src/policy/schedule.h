@@ -67,7 +67,7 @@ struct lap {
     bool is_padded;    /* some cells have passes that only an earlier lap showed */
     bool trains;       /* it has an optimizer's sweep */
     const float *work; /* what each stop costs with all its data on the card; null for a guess */
-    double waits;      /* for the thread, in a lap with all its data on the card */
+    double submitting; /* the thread's cost for a lap, or 0 if it is not known */
     uint64_t room;     /* the HBM that the cells may have between them */
     struct manner manner;
     double cost;   /* the schedule's: of the whole lap, work included */

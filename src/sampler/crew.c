@@ -13,6 +13,9 @@
 #define BATCH_BYTES (16 * MIB)
 #define BATCH_PART 128
 
+/* A turn with no end is another thread's that has yet to launch, until so many have followed it. */
+#define MOST_UNLAUNCHED 8
+
 static size_t list_batch(const struct crew *crew, struct device *device, uint64_t most)
 {
     uint64_t room = hbm_tier.room(device);
@@ -71,7 +74,10 @@ static bool drops_unused(const struct script *script, size_t count)
 void crew_follow(struct crew *crew, struct device *device, uint64_t through)
 {
     for (crew->followed = MAX(crew->followed, crew->finished); crew->followed < through;) {
-        struct turn *turn = turn_of(crew, ++crew->followed);
+        struct turn *turn = turn_of(crew, crew->followed + 1);
+        if (!turn->end && through - crew->followed < MOST_UNLAUNCHED)
+            return;
+        crew->followed++;
         if (turn->end)
             courier_pause(device, turn->end);
         turn->ticket = courier_send(device);

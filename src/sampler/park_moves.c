@@ -3,6 +3,7 @@
 #include "base/size.h"
 #include "base/tables.h"
 #include "engine/capture.h"
+#include "engine/courier.h"
 #include "engine/gate.h"
 #include "heap/report.h"
 #include "sampler/handover.h"
@@ -191,6 +192,7 @@ uint64_t park_vacated(struct device *device)
 static void fill_and_free(struct device *device)
 {
     struct extent filler = {0};
+    courier_finish(device, COURIER_PATIENCE);
     hbm_free_bytes(device, &filler.bytes);
     filler.bytes -= filler.bytes % device->card.granularity;
     if (!filler.bytes || memory_allocate_managed(filler.bytes, &filler.address))

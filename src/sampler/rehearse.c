@@ -274,7 +274,7 @@ static enum outcome choose(struct survey *survey, struct device *device)
     struct director *director = &directors[device->ordinal];
     struct carriage carriage = carriage_of(survey, device);
     survey->lap.manner = director->manner;
-    survey->lap.waits = spread_wait(device) * survey->paced * director->rate;
+    survey->lap.submitting = spread_pace(device) * survey->paced * director->rate;
     if (stage_script(device))
         survey_mend(survey);
     bool is_held = director->say == SAY_FIXED &&

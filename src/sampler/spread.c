@@ -31,6 +31,7 @@ static uint64_t subjects[REMEMBERED], latest;
 static struct search {
     struct stopwatch last; /* with only its end */
     uint64_t last_number;
+    double last_seconds;
     struct idling idling;
     struct cover covers[MOST_COVERS];
     size_t count;
@@ -60,7 +61,8 @@ static bool find_interlude(const struct search *search, const struct milestone *
                            struct interlude *interlude)
 {
     const struct stopwatch *last = &search->last, *next = milestone->stopwatch;
-    *interlude = (struct interlude){.launches = milestone->number - search->last_number - 1};
+    *interlude = (struct interlude){.launches = milestone->number - search->last_number - 1,
+                                    .first = search->last_seconds};
     if (last->context != next->context || last->stream != next->stream ||
         last->turns != next->turns || interlude->launches > MOST_BETWEEN ||
         latest - search->last_number > REMEMBERED)
@@ -144,11 +146,12 @@ void spread_note(const struct milestone *milestone)
     search->last = *milestone->stopwatch;
     search->last.start = milestone->stopwatch->end = NULL;
     search->last_number = milestone->number;
+    search->last_seconds = milestone->seconds;
 }
 
-double spread_wait(const struct device *device)
+double spread_pace(const struct device *device)
 {
-    return idling_wait(&searches[device->ordinal].idling);
+    return idling_pace(&searches[device->ordinal].idling);
 }
 
 /* In a faster tier a cover would hide little, and might not find room there again. */

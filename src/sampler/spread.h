@@ -19,13 +19,14 @@ struct milestone {
     uint64_t number;
     const struct allocation *allocation;
     struct cover operand;
+    double seconds;
 };
 
 /* In their order, with the index held. */
 void spread_note(const struct milestone *milestone);
 
-/* See idling_wait. */
-double spread_wait(const struct device *device);
+/* See idling_pace. */
+double spread_pace(const struct device *device);
 
 /* Returns how many of the candidates should change places now. The caller has entered the device.
  */

@@ -52,7 +52,9 @@ static void finish_turn(struct crew *crew)
     turn->start = turn->end = NULL;
     crew->checked = MAX(crew->checked, less_or_zero(crew->sent, BATCHES));
     while (seconds > 0 && crew->checked < turn->awaited) {
-        if (ahead_found_written(batch_of(crew, ++crew->checked), crew->script->link_rate))
+        const struct transit *transit = batch_of(crew, ++crew->checked);
+        ahead_note_arrival(device_get(crew->context->ordinal), transit);
+        if (ahead_found_written(transit, crew->script->link_rate))
             script_suspect_writes(crew->script, crew->checked);
     }
 }
@@ -99,11 +101,11 @@ static struct turn *begin_turn(struct crew *crew, const struct stop *stop)
 
 /* What a cue has yet to do once it has found its place. */
 struct errand {
-    const struct script *script; /* null if nothing is to move */
+    const struct script *script;
     uint64_t turn;
     uint64_t patience;
     uint64_t ticket; /* the courier's, for the recording of the events below */
-    bool overlaps;
+    bool moves, overlaps;
     bool only_waits; /* so that a trial's turns end before their records are needed again */
     bool late;       /* some of this very stop's chunks are off the card */
     bool rests;
@@ -148,6 +150,7 @@ static struct errand take_turn(struct crew *crew, struct device *device, const s
     struct turn *turn = begin_turn(crew, stop);
     resume(crew, device);
     struct errand errand = {
+        .script = crew->script,
         .turn = crew->begun,
         .patience = PATIENCE + (uint64_t)(crew->script->in_place * SECOND),
         .overlaps = script_overlaps(crew->script),
@@ -160,8 +163,7 @@ static struct errand take_turn(struct crew *crew, struct device *device, const s
     /* One that waited for moves, or shared the link with them, would seem to reread. */
     if (turn->too_fast > 0)
         errand.calm = arrival_of(crew, crew->sent, &errand);
-    if (!is_audited && (errand.overlaps || (errand.late && gate_may_close())))
-        errand.script = crew->script;
+    errand.moves = !is_audited && (errand.overlaps || (errand.late && gate_may_close()));
     return errand;
 }
 
@@ -171,17 +173,21 @@ static void send_ahead(struct crew *crew, struct device *device, struct errand *
         return;
     finish_ended(crew, device, crew->followed);
     crew_follow(crew, device, errand->turn - 1);
-    /* What was queued before staging began uses chunks where they are, and would fault on a copy.
-     */
-    if (crew->resumed)
+    /* What was queued before staging began would fault on a copy. */
+    if (crew->resumed) {
         courier_pause(device, errand->start);
+        courier_send(device);
+    }
     if (crew->finished + MOST_LEAD < errand->turn)
         errand->ticket = MAX(errand->ticket, turn_of(crew, errand->turn - MOST_LEAD)->ticket);
     if (errand->only_waits)
         return;
     crew_send_ahead(crew, device);
-    if (errand->late)
+    /* Another thread's cue may have made some other stop the current one. */
+    if (errand->late && errand->turn == crew->begun)
         await_arrival(crew, device, errand);
+    else if (errand->late)
+        errand->arrived = arrival_of(crew, crew->sent, errand);
     /* The launches that follow wait for nothing, and would fault on a copy that had yet to come. */
     if (errand->rests)
         errand->settled = arrival_of(crew, crew->sent, errand);
@@ -308,8 +314,8 @@ static struct cue cue_by(const struct sign *sign, CUstream stream)
     device_leave(device);
     if (!stop)
         return (struct cue){0};
-    if (!errand.script)
-        await_courier(&cue, &errand);
+    if (!errand.moves && !await_courier(&cue, &errand))
+        carry_out(&cue, &errand, stall);
     if (errand.calm)
         event_hold_up(stream, errand.calm);
     if (event_take_or_create(context, &cue.start) || event_take_or_create(context, &cue.end) ||
@@ -318,7 +324,7 @@ static struct cue cue_by(const struct sign *sign, CUstream stream)
         return (struct cue){0};
     }
     errand.start = cue.start;
-    if (errand.script)
+    if (errand.moves)
         run_errand(&cue, &errand);
     if (errand.arrived)
         event_hold_up(stream, errand.arrived);

@@ -219,7 +219,8 @@ static bool add_reaches(struct survey *survey)
     for (uint32_t i = 0, launch = 0; i < count; i++) {
         const struct reach *reach = &survey->reaches[i < in_lap ? (start + i) % in_lap : i];
         if (reach->cue && (!survey->stops || reach->launch != launch)) {
-            survey->paced += MIN(reach->launch - launch, MOST_BETWEEN_STOPS);
+            bool follows = survey->stops && reach->launch > launch;
+            survey->paced += follows ? MIN(reach->launch - launch, MOST_BETWEEN_STOPS) : 1;
             launch = reach->launch;
             survey->stops++;
         }

@@ -345,7 +345,7 @@ static void note_milestone(struct timing *timing, const struct target *targets,
                            const struct operand *operands, size_t count)
 {
     struct milestone milestone = {&timing->stopwatch, timing->number,
-                                  .allocation = targets->allocation};
+                                  .allocation = targets->allocation, .seconds = timing->seconds};
     for (size_t i = 0; i < count; i++) {
         CUdeviceptr address = targets[i].use->address;
         if (operands[i].span > milestone.operand.bytes &&

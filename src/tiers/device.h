@@ -48,7 +48,9 @@ struct device {
     uint64_t spilled_at;       /* when it last went from nothing spilled to something */
     _Atomic uint64_t demanded; /* free HBM that the driver is waiting for */
     struct memory_source hbm;
-    _Atomic uint64_t usable;  /* under the managed engine: the HBM thought to be free or ours */
+    _Atomic uint64_t usable; /* under the managed engine: the HBM thought to be free or ours */
+    _Atomic uint64_t sent_in,
+        arrived_in;           /* all that staging has sent for, and is known to have got */
     _Atomic uint64_t vacated; /* the bytes of chunks that are so marked */
     bool holds_excess;        /* see hbm_hold_excess */
     _Atomic uint64_t

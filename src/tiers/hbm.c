@@ -25,8 +25,9 @@ CUresult hbm_free_bytes(struct device *device, uint64_t *bytes)
     if (result || !device->managed)
         return result;
     uint64_t held = device->held[TIER_HBM], least = held + *bytes;
-    /* Under plain paging, what is promised but untouched is both held and free. */
-    uint64_t proven = options_get()->policy == POLICY_NONE ? *bytes : least;
+    /* What is on its way in is both held and free. Under plain paging, so is what is untouched. */
+    uint64_t coming = less_or_zero(device->sent_in, device->arrived_in);
+    uint64_t proven = options_get()->policy == POLICY_NONE ? *bytes : less_or_zero(least, coming);
     device->usable =
         MIN(MAX(device->usable, proven), MIN(least + device->vacated, device->card.bytes));
     *bytes = less_or_zero(device->usable, held);

@@ -13,7 +13,7 @@ static uint64_t covers_of(size_t count, double between, double busy)
     struct idling idling = {0};
     uint64_t found = 0;
     for (uint64_t i = 0; i < count; i++) {
-        struct interlude before = {between, 9, busy, false};
+        struct interlude before = {between, 9, busy, .is_unknown = false};
         struct cover cover = idling_follow(&idling, before, (struct cover){i, CHUNK}, RATE);
         found |= (uint64_t)(cover.bytes > 0) << cover.address;
     }
@@ -36,40 +36,40 @@ Test(idling, neither_work_nor_a_pause_is_a_wait)
 static void follow_for_long(struct idling *idling, double between)
 {
     for (int i = 0; i < 2000; i++)
-        idling_follow(idling, (struct interlude){between, 9, 20e-6, false}, (struct cover){0},
-                      RATE);
+        idling_follow(idling, (struct interlude){between, 9, 20e-6, .is_unknown = false},
+                      (struct cover){0}, RATE);
 }
 
-Test(idling, the_mean_wait_is_of_launches_that_have_no_lead)
+Test(idling, the_pace_is_of_launches_that_have_no_lead)
 {
     struct idling idling = {0};
     follow_for_long(&idling, 220e-6);
-    cr_expect_float_eq(idling_wait(&idling), 20e-6, 1e-7);
+    cr_expect_float_eq(idling_pace(&idling), 22e-6, 1e-7);
     follow_for_long(&idling, 5e-3);
     idling_get_ahead(&idling, 1e-3);
     follow_for_long(&idling, 20e-6);
-    cr_expect_float_eq(idling_wait(&idling), 20e-6, 1e-7);
+    cr_expect_float_eq(idling_pace(&idling), 22e-6, 1e-7);
 }
 
 Test(idling, one_hiccup_is_no_slow_thread)
 {
     struct idling idling = {0};
     for (int i = 0; i < 2; i++)
-        idling_follow(&idling, (struct interlude){900e-6, 9, 20e-6, false}, (struct cover){0},
-                      RATE);
-    cr_expect_eq(idling_wait(&idling), 0);
+        idling_follow(&idling, (struct interlude){900e-6, 9, 20e-6, .is_unknown = false},
+                      (struct cover){0}, RATE);
+    cr_expect_eq(idling_pace(&idling), 0);
     follow_for_long(&idling, 20e-6);
-    cr_expect_lt(idling_wait(&idling), 1e-7);
+    cr_expect_lt(idling_pace(&idling), 1e-7);
 }
 
 /* As a step's last weights are, whose result the thread then waits for. */
 Test(idling, what_is_launched_into_a_long_queue_covers_nothing)
 {
     struct idling idling = {0};
-    idling_follow(&idling, (struct interlude){20e-6, 9, 20e-6, false}, (struct cover){1, CHUNK},
-                  RATE);
+    idling_follow(&idling, (struct interlude){20e-6, 9, 20e-6, .is_unknown = false},
+                  (struct cover){1, CHUNK}, RATE);
     for (int i = 0; i < 10; i++) {
-        struct interlude wait = {220e-6, 9, 20e-6, false};
+        struct interlude wait = {220e-6, 9, 20e-6, .is_unknown = false};
         cr_expect_eq(idling_follow(&idling, wait, (struct cover){0}, RATE).bytes, 0);
     }
 }
@@ -80,7 +80,7 @@ static bool seems_to_keep_syncing(uint64_t layers)
     struct idling idling = {0};
     for (uint64_t i = 1; i <= 8 * layers; i++) {
         idling_get_ahead(&idling, 2e-3);
-        struct interlude before = {i % layers ? 20e-6 : 220e-6, 9, 20e-6, false};
+        struct interlude before = {i % layers ? 20e-6 : 220e-6, 9, 20e-6, .is_unknown = false};
         idling_follow(&idling, before, (struct cover){0}, RATE);
     }
     return idling_keeps_syncing(&idling);

@@ -265,16 +265,16 @@ Test(schedule, a_dearer_refill_gets_a_larger_window)
     cr_expect_gt(256 - count_parts(cells, 384, PART_RESIDENT), 4 * window);
 }
 
-/* Its waits would add to the refills, and reading in place hides them. */
+/* Its time would add to the refills, and reading in place hides them. */
 Test(schedule, a_slow_thread_is_not_staged_for_behind_the_gate_unless_much_is_reread)
 {
     add_layers(48, 8, 2.2F, 0);
-    lap.waits = 100.0 * CELL;
+    lap.submitting = 100.0 * CELL;
     cr_expect_eq(schedule_review(&lap, &gated), SCHEDULE_IDLE);
     lap.manner = (struct manner){0};
-    lap.waits = 0;
+    lap.submitting = 0;
     cr_expect_eq(schedule_review(&lap, &gated), SCHEDULE_STAGED);
-    lap = (struct lap){cells, 0, touches, 0, .waits = 100.0 * CELL, .room = 256 * CELL};
+    lap = (struct lap){cells, 0, touches, 0, .submitting = 100.0 * CELL, .room = 256 * CELL};
     add_layers(48, 8, 16, 0);
     cr_expect_eq(schedule_review(&lap, &gated), SCHEDULE_STAGED);
 }

@@ -230,6 +230,36 @@ static void couriers_calls_are_refused(void)
     model_retire();
 }
 
+static struct buffer extra;
+
+static void lap_with_extra(void)
+{
+    gpu_sum(extra.at, words_of(extra), REREADS, own.total, own.stream);
+    own.wanted += gpu_sum_of_fill(words_of(extra), extra.seed);
+    lap();
+}
+
+/* The driver shows that room as free until the prefetches that fill it have run. */
+static void freed_room_is_filled_once(void)
+{
+    job_needs_simulator("has the driver hold a known part of the card");
+    job_open();
+    extra = buffer_new(card / 8);
+    model_load();
+    until("\"staged\"", lap_with_extra);
+    run_laps(lap_with_extra);
+    buffer_retire(extra);
+    run_laps(lap);
+    run_laps(lap);
+    model_retire();
+}
+
+/* A block or two may go as staging begins. */
+static void verify_few_evictions(void)
+{
+    CHECK(simulator_total("evicted_bytes") <= 4 * GRANULE);
+}
+
 /* Each layer comes back from another allocator, and then goes for good with work still queued. */
 static void layers_change_allocator(void)
 {
@@ -271,12 +301,17 @@ const struct test_case staging_trouble_cases[] = {
     {"staging/stall-that-another-thread-ends", stall_that_another_thread_ends,
      .verify = verify_no_timeout},
     {"staging/exit-from-a-handler", exit_from_a_handler, {MAPPED_ONLY}, .timeout_s = HANG_S},
-    {"staging/exit-while-the-courier-waits", exit_while_the_courier_waits, .managed = true,
+    {"staging/exit-from-a-waiting-threads-handler", exit_while_the_courier_waits, .managed = true,
      .timeout_s = HANG_S},
     {"staging/program-gives-no-advice", program_gives_no_advice, .managed = true,
      .verify = verify_staged},
     {"staging/advice-and-prefetches-are-refused", couriers_calls_are_refused, .managed = true,
      .verify = verify_staged},
+    {"staging/freed-room-is-filled-once",
+     freed_room_is_filled_once,
+     {"CUDASIM_HBM=256M", "CUDASIM_DRIVER_BYTES=32M", "VRAMPOOL_TIERS=host=1G"},
+     .managed = true,
+     .verify = verify_few_evictions},
     {"staging/cancelled-thread", cancelled_thread, {MAPPED_ONLY}, .timeout_s = HANG_S},
     {"staging/garbage-in-arguments", garbage_in_arguments, .verify = verify_staged},
     {.name = "staging/copies-are-refused", .run = copies_are_refused, {MAPPED_ONLY}},
