@@ -38,7 +38,7 @@
 
 static void start_again(struct idling *idling)
 {
-    idling->has_waited = false;
+    idling->has_waited = idling->was_idle = false;
     idling->pending = (struct cover){0};
 }
 
@@ -54,10 +54,15 @@ static void watch_for_syncs(struct idling *idling, uint64_t launches, bool is_id
     idling->lead = 0;
 }
 
-static void count_pace(struct idling *idling, double seconds, double launches)
+/* The queue was empty at its start. If the GPU did not wait again, the thread took at most so long.
+ */
+static void count_pace(struct idling *idling, struct interlude interlude, bool is_idle)
 {
+    double launches = (double)(interlude.launches + 1);
+    double most = is_idle ? SLOWEST_LAUNCH : idling->taken / MAX(idling->launches, 1);
     double kept = idling->launches > MOST_PACED ? 0.5 : 1;
-    idling->taken = kept * idling->taken + seconds;
+    idling->taken =
+        kept * idling->taken + MIN(interlude.first + interlude.seconds, most * launches);
     idling->launches = kept * idling->launches + launches;
 }
 
@@ -75,8 +80,9 @@ struct cover idling_follow(struct idling *idling, struct interlude before, struc
     idle -= gaps * TURNAROUND_SECONDS;
     watch_for_syncs(idling, before.launches + 1, idle > TURNAROUND_SECONDS);
     idling->got_ahead |= idling->lead > 0 && idle <= 0 && !before.is_unknown;
-    if (idling->has_waited && !before.is_unknown)
-        count_pace(idling, idle > 0 ? before.first + before.seconds : 0, gaps);
+    if (idling->was_idle && !before.is_unknown)
+        count_pace(idling, before, idle > 0);
+    idling->was_idle = idle > 0;
     idling->has_waited |= idle > 0;
     idling->seconds += MAX(idle, 0);
     struct cover found = idling->pending;

@@ -18,6 +18,7 @@ struct cover {
 /* Zero at first. */
 struct idling {
     bool has_waited;        /* the GPU, so that its queue is known to be short */
+    bool was_idle;          /* just before the last timed launch */
     struct cover pending;   /* the first since the last that was worth its place */
     double seconds;         /* for which the GPU has been idle since */
     double lead;            /* that the thread should have by now */
