@@ -127,7 +127,8 @@ void ahead_exchange(struct device *device, struct move *moves, size_t count, boo
     uint64_t room = hbm_tier.room(device);
     uint64_t sent = send_pass(device, moves, count, (struct pass){send_in, TIER_HBM, true, room});
     sent += send_pass(device, moves, count, (struct pass){send_in, TIER_HBM, false, room - sent});
-    transit->sent_in = device->sent_in += sent;
+    device->sent_in += sent;
+    transit->sent_in = device->sent_in;
     courier_record(device, transit->arrived, LANE_IN);
     transit->ticket = courier_send(device);
 }
