@@ -142,12 +142,12 @@ void courier_pause(struct device *device, CUevent event)
 uint64_t courier_send(struct device *device)
 {
     struct courier *courier = couriers[device->ordinal];
-    if (courier && courier->sent < courier->given) {
+    if (courier->sent < courier->given) {
         courier->orders[(courier->given - 1) % MOST_CALLS].has_ticket = true;
         courier->sent = courier->given;
         futex_announce(&courier->sendings);
     }
-    return courier ? courier->given : 0;
+    return courier->given;
 }
 
 bool courier_has_made(const struct device *device, uint64_t ticket)

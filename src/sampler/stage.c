@@ -237,9 +237,10 @@ static bool ends_in_time(const struct context *context, CUevent event, uint64_t 
 }
 
 /* An event holds nothing up until the courier has recorded it. */
-static bool await_courier(const struct cue *cue, const struct errand *errand)
+static void await_courier(const struct cue *cue, struct errand *errand)
 {
-    return courier_await(cue->device, errand->ticket, wall_now() + errand->patience);
+    if (!courier_await(cue->device, errand->ticket, wall_now() + errand->patience))
+        carry_out(cue, errand, stall);
 }
 
 /* The long wait is made with no lock and the gate open, since the work may need another thread to
@@ -248,13 +249,13 @@ static void run_errand(const struct cue *cue, struct errand *errand)
 {
     int cancel_state;
     pthread_setcancelstate(PTHREAD_CANCEL_DISABLE, &cancel_state);
-    if (errand->overlaps)
+    if (errand->overlaps) {
         carry_out(cue, errand, send_ahead);
-    if (errand->overlaps ? !await_courier(cue, errand)
-                         : !ends_in_time(cue->context, errand->start, errand->patience))
-        carry_out(cue, errand, stall);
-    else if (!errand->overlaps)
-        carry_out(cue, errand, refill);
+        await_courier(cue, errand);
+    } else {
+        bool in_time = ends_in_time(cue->context, errand->start, errand->patience);
+        carry_out(cue, errand, in_time ? refill : stall);
+    }
     pthread_setcancelstate(cancel_state, NULL);
 }
 
@@ -314,8 +315,8 @@ static struct cue cue_by(const struct sign *sign, CUstream stream)
     device_leave(device);
     if (!stop)
         return (struct cue){0};
-    if (!errand.moves && !await_courier(&cue, &errand))
-        carry_out(&cue, &errand, stall);
+    if (!errand.moves)
+        await_courier(&cue, &errand);
     if (errand.calm)
         event_hold_up(stream, errand.calm);
     if (event_take_or_create(context, &cue.start) || event_take_or_create(context, &cue.end) ||

@@ -48,11 +48,11 @@ struct device {
     uint64_t spilled_at;       /* when it last went from nothing spilled to something */
     _Atomic uint64_t demanded; /* free HBM that the driver is waiting for */
     struct memory_source hbm;
-    _Atomic uint64_t usable; /* under the managed engine: the HBM thought to be free or ours */
-    _Atomic uint64_t sent_in,
-        arrived_in;           /* all that staging has sent for, and is known to have got */
-    _Atomic uint64_t vacated; /* the bytes of chunks that are so marked */
-    bool holds_excess;        /* see hbm_hold_excess */
+    _Atomic uint64_t usable;     /* under the managed engine: the HBM thought to be free or ours */
+    _Atomic uint64_t sent_in;    /* all the bytes that staging has sent for */
+    _Atomic uint64_t arrived_in; /* and those that are known to have come */
+    _Atomic uint64_t vacated;    /* the bytes of chunks that are so marked */
+    bool holds_excess;           /* see hbm_hold_excess */
     _Atomic uint64_t
         ceiling;       /* no room is offered past it: 0 when parked, or a share of the card */
     bool parked;       /* from before its first move out until after its last move in */
