@@ -24,6 +24,8 @@
     X(streams)                                                                                     \
     X(context)                                                                                     \
     X(fabric)                                                                                      \
+    X(pinning)                                                                                     \
+    X(spares)                                                                                      \
     X(leftovers)                                                                                   \
     X(budget)                                                                                      \
     X(gate)                                                                                        \

@@ -63,23 +63,28 @@ CUresult segment_create(struct device *device, uint64_t bytes, bool may_spill, C
     return leave_new(segment, result);
 }
 
-static bool has_room(struct device *device, uint64_t (*room)(struct device *), uint64_t bytes)
+static bool hbm_has_room(struct device *device, uint64_t bytes)
+{
+    return bytes <= hbm_tier.room(device);
+}
+
+static bool has_room(struct device *device, bool (*has)(struct device *, uint64_t), uint64_t bytes)
 {
     device_enter(device, NULL);
     uint64_t rounded = roundup(bytes, device->card.granularity);
-    bool fits = device_may_grow(device, rounded) && rounded <= room(device);
+    bool fits = device_may_grow(device, rounded) && has(device, rounded);
     device_leave(device);
     return fits;
 }
 
 bool segment_would_fit(struct device *device, uint64_t bytes)
 {
-    return has_room(device, hbm_tier.room, bytes);
+    return has_room(device, hbm_has_room, bytes);
 }
 
 bool segment_could_spill(struct device *device, uint64_t bytes)
 {
-    return has_room(device, tiers_room, bytes);
+    return has_room(device, tiers_have_room, bytes);
 }
 
 CUresult segment_count_native(struct device *device, CUdeviceptr address, uint64_t bytes)

@@ -1,5 +1,6 @@
 #include "sampler/pinning.h"
 
+#include "base/size.h"
 #include "engine/engine.h"
 #include "tiers/hbm.h"
 #include "tiers/tier.h"
@@ -11,21 +12,28 @@
 
 #define MOST_HANDLES 32
 
-/* A guess takes no more than this part of what is left of a budget that other processes share. */
-#define BUDGET_PART 4
+/* Pinning stops between orders, while the program maps what it has been given. So in a load that
+ * goes on, one is for two allocations, or for as many as make this size. */
+#define LONG_ORDER (256 * MIB)
 
 struct order {
     uint64_t sizes[MOST_HANDLES];
     size_t count;
-    uint64_t bytes, most_bytes;
+    uint64_t bytes;
 };
 
-static size_t count_of(const struct order *order, uint64_t bytes)
+static size_t count_of(const struct order *order, size_t first, uint64_t bytes)
 {
     size_t count = 0;
-    for (size_t i = 0; i < order->count; i++)
+    for (size_t i = 0; i < first; i++)
         count += order->sizes[i] == bytes;
     return count;
+}
+
+static void add(struct order *order, uint64_t bytes)
+{
+    order->sizes[order->count++] = bytes;
+    order->bytes += bytes;
 }
 
 /* Only a range's last chunk differs in size from the rest. The next will find no room in HBM. */
@@ -34,38 +42,38 @@ static void cover(struct order *order, const struct range *range)
     size_t whole = 0;
     for (size_t i = 0; i < range->chunk_count && order->count < MOST_HANDLES; i++) {
         uint64_t bytes = chunk_size(range, i);
-        if (range->chunks[i].tier > TIER_HOST || order->bytes + bytes > order->most_bytes)
+        if (range->chunks[i].tier > TIER_HOST)
             continue;
         size_t needed = bytes == range->chunk_bytes ? ++whole : 1;
-        if (count_of(order, bytes) < needed) {
-            order->sizes[order->count++] = bytes;
-            order->bytes += bytes;
-        }
+        if (count_of(order, order->count, bytes) < needed)
+            add(order, bytes);
     }
 }
 
-/* Takes at least so many, spare or new, and then stops for any thread that wants the device.
- * Returns how many it had by then, or 0 if it had no need to stop. */
-static size_t stock(struct device *device, const struct order *order, size_t least)
+static void repeat(struct order *order, size_t times)
 {
-    memory_handle handles[MOST_HANDLES];
-    size_t taken = 0, stopped_at = 0;
-    while (taken < order->count && !stopped_at &&
-           !tier_acquire(device, TIER_HOST, order->sizes[taken], &handles[taken])) {
-        taken++;
-        stopped_at = taken >= least && taken < order->count && device->waiting ? taken : 0;
+    size_t count = order->count;
+    while (order->count < MIN(times * count, MOST_HANDLES))
+        add(order, order->sizes[order->count - count]);
+}
+
+static struct order less_spares(struct device *device, const struct order *order)
+{
+    struct order lacking = {0};
+    for (size_t i = 0; i < order->count; i++) {
+        uint64_t bytes = order->sizes[i];
+        if (count_of(order, i, bytes) >= tier_spares(device, TIER_HOST, bytes))
+            add(&lacking, bytes);
     }
-    while (taken--)
-        tier_release(device, TIER_HOST, order->sizes[taken], handles[taken]);
-    return stopped_at;
+    return lacking;
 }
 
 /* Empty unless the latest allocations look like a load, and no free has since made room. */
 static struct order order_for(struct device *device)
 {
+    struct order order = {0};
     if (!device->ranges || !device->context)
-        return (struct order){0};
-    struct order order = {.most_bytes = tier_room(device, TIER_HOST) / BUDGET_PART};
+        return order;
     size_t recent = 0, spills = 0;
     uint64_t now = wall_now();
     const struct range *range = device->ranges;
@@ -78,25 +86,18 @@ static struct order order_for(struct device *device)
         spills++;
     }
     bool is_load = order.count && (spills > 1 || recent == MOST_RECENT);
-    return is_load && hbm_tier.room(device) < order.bytes ? order : (struct order){0};
-}
-
-/* A mutex would go straight back to the thread that has just let it go. */
-static void give_way(const struct device *device)
-{
-    uint64_t since = wall_now();
-    while (device->waiting && deadline_pause(since, since + MILLISECOND))
-        continue;
+    if (!is_load || hbm_tier.room(device) >= order.bytes)
+        return (struct order){0};
+    repeat(&order, MIN(spills - 1, MAX(LONG_ORDER / order.bytes, 2)));
+    return less_spares(device, &order);
 }
 
 void pinning_run_ahead(struct device *device)
 {
-    size_t had = 0;
-    do {
-        give_way(device);
-        device_enter(device, NULL);
-        struct order order = order_for(device);
-        had = stock(device, &order, had + 1);
-        device_leave(device);
-    } while (had);
+    device_enter(device, NULL);
+    struct order order = order_for(device);
+    tier_begin_stock(device);
+    device_leave(device);
+    for (size_t i = 0; i < order.count && tier_stock(device, order.sizes[i]);)
+        i++;
 }

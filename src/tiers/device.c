@@ -117,9 +117,7 @@ bool devices_are_awaited(void)
 
 void device_lock(struct device *device)
 {
-    device->waiting++;
     lock_take(&device->lock);
-    device->waiting--;
     for (uint64_t since = 0; are_sealed && !is_sealer; lock_take(&device->lock)) {
         lock_give(&device->lock);
         are_awaited = true;

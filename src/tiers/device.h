@@ -39,7 +39,6 @@ struct device {
      * holds it throughout, so it is never taken inside the gate. It comes before every other lock.
      */
     struct lock lock;
-    atomic_uint waiting; /* threads, to enter it */
     _Atomic uint64_t held[MAX_TIERS];
     _Atomic uint64_t stored; /* in no tier, while it is parked in a store */
     uint64_t hbm_peak;       /* the most held there since the sampler last looked */

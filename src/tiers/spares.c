@@ -1,6 +1,7 @@
 #include "tiers/spares.h"
 
 #include "base/deadline.h"
+#include "base/lock.h"
 #include "base/tables.h"
 
 #include <stdlib.h>
@@ -14,6 +15,7 @@ struct spare {
 /* The spare handles of one size, oldest first. */
 struct shelf {
     uint64_t bytes;
+    size_t count;
     struct spare *spares;
     UT_hash_handle hh;
 };
@@ -23,19 +25,28 @@ struct forbidden {
     UT_hash_handle hh;
 };
 
+static struct lock lock = LOCK(spares);
+
 static memory_handle take_spare(struct spares *store, struct shelf *shelf, struct spare *spare)
 {
     memory_handle handle = spare->handle;
     DL_DELETE(shelf->spares, spare);
     free(spare);
+    shelf->count--;
     store->bytes -= shelf->bytes;
     return handle;
 }
 
-static struct shelf *shelf_for(struct spares *store, uint64_t bytes)
+static struct shelf *find_shelf(const struct spares *store, uint64_t bytes)
 {
     struct shelf *shelf;
     HASH_FIND(hh, store->shelves, &bytes, sizeof bytes, shelf);
+    return shelf;
+}
+
+static struct shelf *shelf_for(struct spares *store, uint64_t bytes)
+{
+    struct shelf *shelf = find_shelf(store, bytes);
     if (shelf || !(shelf = calloc(1, sizeof *shelf)))
         return shelf;
     shelf->bytes = bytes;
@@ -53,10 +64,8 @@ static struct forbidden *find_forbidden(const struct spares *store, memory_handl
     return found;
 }
 
-bool spares_forbid(struct spares *store, memory_handle handle)
+static bool add_forbidden(struct spares *store, memory_handle handle)
 {
-    if (find_forbidden(store, handle))
-        return true;
     struct forbidden *added = calloc(1, sizeof *added);
     if (!added)
         return false;
@@ -66,6 +75,14 @@ bool spares_forbid(struct spares *store, memory_handle handle)
         return true;
     free(added);
     return false;
+}
+
+bool spares_forbid(struct spares *store, memory_handle handle)
+{
+    lock_take(&lock);
+    bool is_forbidden = find_forbidden(store, handle) || add_forbidden(store, handle);
+    lock_give(&lock);
+    return is_forbidden;
 }
 
 static bool may_reuse(struct spares *store, memory_handle handle)
@@ -80,35 +97,50 @@ static bool may_reuse(struct spares *store, memory_handle handle)
 
 bool spares_keep(struct spares *store, uint64_t bytes, memory_handle handle)
 {
+    lock_take(&lock);
     struct shelf *shelf = may_reuse(store, handle) ? shelf_for(store, bytes) : NULL;
     struct spare *spare = shelf ? malloc(sizeof *spare) : NULL;
-    if (!spare)
-        return false;
-    *spare = (struct spare){.handle = handle, .since = wall_now()};
-    DL_APPEND(shelf->spares, spare);
-    store->bytes += bytes;
-    return true;
+    if (spare) {
+        *spare = (struct spare){.handle = handle, .since = wall_now()};
+        DL_APPEND(shelf->spares, spare);
+        shelf->count++;
+        store->bytes += bytes;
+    }
+    lock_give(&lock);
+    return spare;
 }
 
 bool spares_take(struct spares *store, uint64_t bytes, memory_handle *handle)
 {
-    struct shelf *shelf;
-    HASH_FIND(hh, store->shelves, &bytes, sizeof bytes, shelf);
-    if (!shelf || !shelf->spares)
-        return false;
-    *handle = take_spare(store, shelf, shelf->spares->prev);
-    return true;
+    lock_take(&lock);
+    struct shelf *shelf = find_shelf(store, bytes);
+    bool has_one = shelf && shelf->spares;
+    if (has_one)
+        *handle = take_spare(store, shelf, shelf->spares->prev);
+    lock_give(&lock);
+    return has_one;
+}
+
+size_t spares_count(struct spares *store, uint64_t bytes)
+{
+    lock_take(&lock);
+    const struct shelf *shelf = find_shelf(store, bytes);
+    size_t count = shelf ? shelf->count : 0;
+    lock_give(&lock);
+    return count;
 }
 
 bool spares_take_older(struct spares *store, uint64_t before, uint64_t *bytes,
                        memory_handle *handle)
 {
-    for (struct shelf *shelf = store->shelves; shelf; shelf = shelf->hh.next) {
-        if (shelf->spares && shelf->spares->since < before) {
-            *bytes = shelf->bytes;
-            *handle = take_spare(store, shelf, shelf->spares);
-            return true;
-        }
+    lock_take(&lock);
+    struct shelf *shelf = store->shelves;
+    while (shelf && !(shelf->spares && shelf->spares->since < before))
+        shelf = shelf->hh.next;
+    if (shelf) {
+        *bytes = shelf->bytes;
+        *handle = take_spare(store, shelf, shelf->spares);
     }
-    return false;
+    lock_give(&lock);
+    return shelf;
 }

@@ -1,11 +1,12 @@
-/* Released handles that wait to be used again. A zeroed struct is an empty store. */
+/* Released handles that wait to be used again. A zeroed struct is an empty store. Any thread
+ * may call these. */
 #ifndef VRAMPOOL_TIERS_SPARES_H
 #define VRAMPOOL_TIERS_SPARES_H
 
 #include "driver/memory.h"
 
 struct spares {
-    uint64_t bytes;
+    _Atomic uint64_t bytes;
     struct shelf *shelves;
     struct forbidden *forbidden;
 };
@@ -15,6 +16,8 @@ bool spares_keep(struct spares *store, uint64_t bytes, memory_handle handle);
 
 /* The newest of this size. */
 bool spares_take(struct spares *store, uint64_t bytes, memory_handle *handle);
+
+size_t spares_count(struct spares *store, uint64_t bytes);
 
 /* Any that was kept before this time. */
 bool spares_take_older(struct spares *store, uint64_t before, uint64_t *bytes,

@@ -3,6 +3,7 @@
 #include "base/deadline.h"
 #include "base/message.h"
 #include "base/options.h"
+#include "tiers/budget.h"
 #include "tiers/hbm.h"
 #include "tiers/ledger.h"
 #include "tiers/links.h"
@@ -11,6 +12,9 @@
 #include "tiers/spares.h"
 
 #define SPARE_LIFE SECOND
+
+/* A stock takes no more than this part of what is left of a budget that other processes share. */
+#define STOCK_PART 4
 
 /* Until they are measured: PCIe 5. */
 #define HOST_RATE 55e9
@@ -28,8 +32,15 @@ struct side {
         OPEN,
         CLOSED
     } status;
-    bool refused; /* the driver, to make the last handle that was asked for */
+    atomic_bool refused; /* the driver, to make the last handle that was asked for */
     struct spares spares;
+};
+
+/* A device's host handles are made one at a time. Those for a stock go last. */
+struct pinner {
+    struct lock lock;
+    atomic_uint waiting;
+    bool stocks;
 };
 
 uint8_t tier_count = 2;
@@ -39,6 +50,7 @@ static struct tier_place places[MAX_TIERS] = {
 };
 static enum tier order[MAX_TIERS];
 static struct side sides[MAX_DEVICES][MAX_TIERS];
+static struct pinner pinners[MAX_DEVICES] = {[0 ... MAX_DEVICES - 1] = {LOCK(pinning)}};
 
 static const struct tier_operations *kind_of(enum tier tier)
 {
@@ -145,9 +157,28 @@ static void trim(struct side *side, uint64_t before)
         give_back(side, bytes, handle);
 }
 
+static struct pinner *pinner_take(const struct device *device)
+{
+    struct pinner *pinner = &pinners[device->ordinal];
+    pinner->waiting++;
+    lock_take(&pinner->lock);
+    pinner->waiting--;
+    return pinner;
+}
+
+/* Once it has ended, whatever is charged to the budget is either held or spare. */
+static void set_stocking(const struct device *device, bool stocks)
+{
+    struct pinner *pinner = pinner_take(device);
+    pinner->stocks = stocks;
+    lock_give(&pinner->lock);
+}
+
 bool tiers_trim(struct device *device, uint64_t before)
 {
     bool any = false;
+    if (before == DEADLINE_NEVER)
+        set_stocking(device, false);
     LOWER_TIER_FOREACH (tier) {
         struct side *side = &sides[device->ordinal][tier];
         trim(side, before);
@@ -210,6 +241,7 @@ static uint64_t sum_of_rooms(struct device *device)
 uint64_t tiers_room(struct device *device)
 {
     ledger_doubt_members();
+    set_stocking(device, false);
     return sum_of_rooms(device);
 }
 
@@ -230,6 +262,19 @@ static CUresult create(struct side *side, uint64_t bytes, memory_handle *handle)
     return result;
 }
 
+/* The handle that a stock has under way may be the one that is wanted. */
+static CUresult create_in_turn(struct side *side, uint64_t bytes, memory_handle *handle)
+{
+    if (side->shown.place->tier != TIER_HOST)
+        return create(side, bytes, handle);
+    struct pinner *pinner = pinner_take(side->shown.device);
+    bool has_come = spares_take(&side->spares, bytes, handle);
+    CUresult result = has_come ? CUDA_SUCCESS : create(side, bytes, handle);
+    pinner->stocks &= !result;
+    lock_give(&pinner->lock);
+    return result;
+}
+
 static CUresult acquire_lower(struct side *side, uint64_t bytes, memory_handle *handle)
 {
     if (!side || excess_without_spares(side))
@@ -238,11 +283,39 @@ static CUresult acquire_lower(struct side *side, uint64_t bytes, memory_handle *
         return CUDA_ERROR_NOT_SUPPORTED;
     if (spares_take(&side->spares, bytes, handle))
         return CUDA_SUCCESS;
-    CUresult result = create(side, bytes, handle);
+    CUresult result = create_in_turn(side, bytes, handle);
     if (result != CUDA_ERROR_OUT_OF_MEMORY || !side->spares.bytes)
         return result;
     trim(side, DEADLINE_NEVER);
-    return create(side, bytes, handle);
+    return create_in_turn(side, bytes, handle);
+}
+
+size_t tier_spares(struct device *device, enum tier tier, uint64_t bytes)
+{
+    return spares_count(&sides[device->ordinal][tier].spares, bytes);
+}
+
+void tier_begin_stock(struct device *device)
+{
+    set_stocking(device, true);
+}
+
+bool tier_stock(struct device *device, uint64_t bytes)
+{
+    struct pinner *pinner = &pinners[device->ordinal];
+    struct side *side = &sides[device->ordinal][TIER_HOST];
+    /* A mutex would go straight back to the thread that has just let it go. */
+    for (uint64_t since = wall_now(); pinner->waiting;)
+        deadline_pause(since, DEADLINE_NEVER);
+    lock_take(&pinner->lock);
+    memory_handle handle;
+    uint64_t spare = side->spares.bytes;
+    bool is_made = pinner->stocks && spare + bytes <= (budget_room() + spare) / STOCK_PART &&
+                   !create(side, bytes, &handle);
+    if (is_made && !spares_keep(&side->spares, bytes, handle))
+        give_back(side, bytes, handle);
+    lock_give(&pinner->lock);
+    return is_made;
 }
 
 CUresult tier_acquire(struct device *device, enum tier tier, uint64_t bytes, memory_handle *handle)

@@ -69,6 +69,15 @@ void tier_unreserve(struct device *device, enum tier tier, uint64_t bytes);
  * that have been idle since before `before`, and returns whether any are left. */
 bool tiers_trim(struct device *device, uint64_t before);
 
+/* How many of that size are kept. */
+size_t tier_spares(struct device *device, enum tier tier, uint64_t bytes);
+
+/* A stock is of spare host handles that nobody has asked for yet, on a device that holds some. The
+ * second call adds one, and comes from outside the device, so that the program can map others
+ * meanwhile. It is false once the stock is large for the budget, or that has been found short. */
+void tier_begin_stock(struct device *device);
+bool tier_stock(struct device *device, uint64_t bytes);
+
 /* For a handle that another process may still map after its release. False if memory is short. */
 bool tier_forbid_reuse(struct device *device, enum tier tier, memory_handle handle);
 

@@ -179,7 +179,7 @@ static bool frees_while_memory_is_pinned(void)
     return was_under_way;
 }
 
-static void pinning_gives_way(void)
+static CUdeviceptr fill_a_large_card(void)
 {
     job_needs_simulator("counts the driver's handles");
     CU(cuInit(0)); /* job_open is for small cards, whose chunks are soon pinned */
@@ -189,7 +189,28 @@ static void pinning_gives_way(void)
     CU(cuDeviceTotalMem(&card, gpu.device));
     CU(cuMemAlloc(&resident, card));
     idle_at_length();
+    return resident;
+}
+
+static void pinning_gives_way(void)
+{
+    CUdeviceptr resident = fill_a_large_card();
     CHECK(frees_while_memory_is_pinned() || frees_while_memory_is_pinned());
+    CU(cuMemFree(resident));
+}
+
+/* The budget is 4 GiB. A chunk that is being pinned ahead is charged to it, and is not yet spare.
+ */
+static void pinning_leaves_the_whole_budget(void)
+{
+    CUdeviceptr resident = fill_a_large_card(), spilled[3];
+    size_t before = holdings_now().driver.memories;
+    for (size_t i = 0; i < 2; i++)
+        CU(cuMemAlloc(&spilled[i], 512 * MIB));
+    AWAIT(holdings_now().driver.memories > before + 32, sleep_ms(1));
+    CU(cuMemAlloc(&spilled[2], 3072 * MIB));
+    for (size_t i = 0; i < 3; i++)
+        CU(cuMemFree(spilled[i]));
     CU(cuMemFree(resident));
 }
 
@@ -230,6 +251,9 @@ const struct test_case backlog_cases[] = {
     {.name = "backlog/pinning-gives-way",
      .run = pinning_gives_way,
      {MAPPED_ONLY, REAL_TIME, "CUDASIM_HBM=16G", "VRAMPOOL_HBM=8G", "VRAMPOOL_TIERS=host=16G"}},
+    {.name = "backlog/pinning-leaves-the-whole-budget",
+     .run = pinning_leaves_the_whole_budget,
+     {MAPPED_ONLY, REAL_TIME, "CUDASIM_HBM=16G", "VRAMPOOL_HBM=8G", "VRAMPOOL_TIERS=host=4G"}},
     {"backlog/learns-in-real-time", learns_in_real_time, {REAL_TIME}, .verify = verify_staged},
     {0},
 };
