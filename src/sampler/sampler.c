@@ -39,8 +39,10 @@
 #define STUDY_PART 32
 #define LISTENING_PART 64
 
-/* A job for which this part of the card has just moved is not steady, and owes nothing. */
+/* A job for which this part of the card has just moved is not steady, and owes nothing. Where
+ * tables or faults steer, that may be its habit, so it counts only once in so long. */
 #define UPHEAVAL_PART 4
+#define USUAL_UPHEAVALS (10 * SECOND)
 
 #define STOP_PATIENCE (2 * SECOND)
 
@@ -64,7 +66,32 @@ static bool may_move(const struct device *device)
     return options_get()->policy == POLICY_AUTO && device_spilled(device);
 }
 
-/* Returns whether anything moved. */
+static bool is_steered(void)
+{
+    return faults_are_steering() || tables_are_steering();
+}
+
+static void note_upheaval(void)
+{
+    static uint64_t last;
+    uint64_t now = wall_now();
+    if (is_steered() && now - last < USUAL_UPHEAVALS)
+        return;
+    last = now;
+    duty_forgive(&study);
+}
+
+/* These two return whether anything moved. */
+static bool balance(struct device *device, bool urgent)
+{
+    uint64_t moving = engine_moving_time, bytes = balance_device(device, urgent);
+    if (bytes >= device->capacity / UPHEAVAL_PART)
+        note_upheaval();
+    else if (is_steered())
+        duty_defer(&study, engine_moving_time - moving);
+    return bytes;
+}
+
 static bool place(struct device *device, struct round round)
 {
     balance_follow_driver(device);
@@ -78,10 +105,8 @@ static bool place(struct device *device, struct round round)
     if (say == SAY_STAGING && (device->parked || stage_script(device)))
         return moved;
     bool at_leisure = may_move(device) && round.informed;
-    uint64_t bytes = say == SAY_HEAT && (at_leisure || urgent) ? balance_device(device, urgent) : 0;
-    if (bytes >= device->capacity / UPHEAVAL_PART)
-        duty_forgive(&study);
-    moved |= bytes > 0;
+    if (say == SAY_HEAT && (at_leisure || urgent))
+        moved |= balance(device, urgent);
     if (at_leisure && !moved && !round.urgent && rehearse_allows_spreading(device))
         moved = balance_spread(device);
     if (at_leisure && !moved && !urgent)
@@ -115,7 +140,7 @@ static bool tend(struct device *device, struct round round)
     return may_move(device) || tending || !round.studies || retire_is_pending(device);
 }
 
-/* Moves are the job's own gain, and the link limits them. */
+/* Moves are the job's own gain, and the link limits them. Only those that never end are charged. */
 static uint64_t study_time(void)
 {
     return thread_time() - engine_moving_time;
@@ -187,7 +212,7 @@ static bool stop_listening(void)
 
 static uint64_t next_tick(uint64_t now)
 {
-    if (!faults_are_steering() && !tables_are_steering())
+    if (!is_steered())
         return now + TICK;
     return MIN(MAX(now + BRISK_TICK, study.paid_at), now + TICK);
 }
