@@ -293,6 +293,9 @@ static enum outcome choose(struct survey *survey, struct device *device)
          contest_repays(as_it_is, promised, laps_lasted(director, survey),
                         places_seconds(survey, device))))
         return outcome;
+    /* The question is put again once the present one has come of age. */
+    if (laps_lasted(director, survey) < CONTEST_YOUTH)
+        director->agreed_since = 0;
     survey_find_parts(survey);
     if (stage_script(device))
         survey_mend(survey);
