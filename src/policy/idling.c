@@ -18,8 +18,7 @@
 /* It has then been used in two laps, beside being loaded. */
 #define LEAST_HEAT 2.2F
 
-/* Heat would not undo a swap that cost less than a third. Within a lap it also depends on whose
- * turn came last, so a plan may have to wait for the lap's end. */
+/* Heat would not undo a swap that cost less than a third. */
 #define SAME_HEAT 1.06F
 
 /* A thread is taken to need no longer for a launch. */
@@ -127,27 +126,65 @@ static int by_size_and_heat(const void *left, const void *right)
     return is_steady(a) != is_steady(b) ? is_steady(b) - is_steady(a) : ORDER(b->heat, a->heat);
 }
 
-/* The hottest that is left of its size, or null. The first of each size counts those taken. */
-static struct candidate *take_entrant(struct candidate *entrants, size_t count,
-                                      const struct candidate *out)
+/* Whichever had its turn last is a pass ahead. */
+static bool is_as_hot(const struct candidate *in, const struct candidate *out)
 {
-    size_t first = lower_bound(out, entrants, count, sizeof *entrants, by_size);
-    if (first == count || first + entrants[first].order == count)
-        return NULL;
-    struct candidate *in = &entrants[first + entrants[first].order];
-    if (in->bytes != out->bytes || !is_steady(in) || out->heat > SAME_HEAT * in->heat)
-        return NULL;
-    entrants[first].order++;
-    return in;
+    return is_steady(in) && out->heat <= SAME_HEAT * in->heat + (out->idle < in->idle ? 1 : 0);
+}
+
+/* In order of size and heat. The first of each size counts those that have been taken. */
+struct entrants {
+    struct candidate *of;
+    size_t count;
+};
+
+/* The first of the largest size, up to so many bytes, that has one left as hot as that. */
+static struct candidate *find_size(struct entrants entrants, uint64_t most,
+                                   const struct candidate *out)
+{
+    struct candidate beyond = {.bytes = most + 1};
+    size_t end = lower_bound(&beyond, entrants.of, entrants.count, sizeof beyond, by_size);
+    for (size_t first; end; end = first) {
+        first = lower_bound(&entrants.of[end - 1], entrants.of, end, sizeof beyond, by_size);
+        size_t next = first + entrants.of[first].order;
+        if (next < end && is_as_hot(&entrants.of[next], out))
+            return &entrants.of[first];
+    }
+    return NULL;
+}
+
+/* Returns the room that is left over. */
+static uint64_t fill(struct entrants entrants, uint64_t room, const struct candidate *out)
+{
+    for (struct candidate *first; (first = find_size(entrants, room, out));) {
+        first[first->order++].verdict = VERDICT_SPREAD;
+        room -= first->bytes;
+    }
+    return room;
+}
+
+static uint64_t steady_bytes(const struct candidate *candidates, size_t count, bool resident)
+{
+    uint64_t bytes = 0;
+    for (const struct candidate *each = candidates; each < candidates + count; each++)
+        bytes += each->resident == resident && is_steady(each) ? each->bytes : 0;
+    return bytes;
+}
+
+bool idling_awaits_entrants(struct idling *idling, const struct candidate *candidates, size_t count)
+{
+    uint64_t before = idling->entrant_bytes;
+    idling->entrant_bytes = steady_bytes(candidates, count, false);
+    return idling->entrant_bytes > before &&
+           idling->entrant_bytes < steady_bytes(candidates, count, true);
 }
 
 /* If there is too little to take their places, every part of the step gets the same share. */
 static double share_to_move(const struct candidate *candidates, size_t count, uint64_t most_bytes)
 {
-    uint64_t bytes[2] = {0};
-    for (const struct candidate *each = candidates; each < candidates + count; each++)
-        bytes[each->resident] += is_steady(each) ? each->bytes : 0;
-    return (double)MIN(bytes[false], most_bytes) / (double)MAX(bytes[true], 1);
+    uint64_t covers = steady_bytes(candidates, count, true);
+    uint64_t entrants = steady_bytes(candidates, count, false);
+    return (double)MIN(entrants, most_bytes) / (double)MAX(covers, 1);
 }
 
 size_t idling_decide(struct candidate *candidates, size_t count, uint64_t spilled,
@@ -158,20 +195,27 @@ size_t idling_decide(struct candidate *candidates, size_t count, uint64_t spille
         covers++;
     if (covers == count)
         return 0;
-    qsort(candidates + covers, count - covers, sizeof *candidates, by_size_and_heat);
-    uint64_t bytes = 0;
+    struct entrants entrants = {candidates + covers, count - covers};
+    qsort(entrants.of, entrants.count, sizeof *candidates, by_size_and_heat);
+    uint64_t bytes = 0, room = 0, largest = candidates[count - 1].bytes;
     double share = share_to_move(candidates, count, most_bytes), due = 0;
     for (struct candidate *out = candidates; out < candidates + covers; out++) {
         if (!is_steady(out))
             continue;
         due += share * (double)out->bytes;
-        struct candidate *in =
-            (double)bytes < due ? take_entrant(candidates + covers, count - covers, out) : NULL;
-        if (!in)
+        if ((double)bytes >= due || !find_size(entrants, largest, out))
             continue;
-        in->verdict = out->verdict = VERDICT_SPREAD;
-        moves += 2;
+        out->verdict = VERDICT_SPREAD;
         bytes += out->bytes;
+        room = fill(entrants, room + out->bytes, out);
     }
-    return idling_is_worth(bytes, spilled) ? moves : 0;
+    for (struct candidate *each = candidates + count; each-- > candidates;) {
+        if (each->resident && each->verdict == VERDICT_SPREAD && each->bytes <= room) {
+            each->verdict = VERDICT_STAY;
+            room -= each->bytes;
+            bytes -= each->bytes;
+        }
+        moves += each->verdict == VERDICT_SPREAD;
+    }
+    return idling_is_worth(bytes - room, spilled) ? moves : 0;
 }

@@ -25,6 +25,7 @@ struct idling {
     uint64_t sync_within;   /* launches, for a sync to follow the last one too closely */
     unsigned syncs;         /* that have done so, running */
     double taken, launches; /* by the thread, lately, while the queue was short */
+    uint64_t entrant_bytes; /* that were hot enough, when a plan was last asked for */
     bool got_ahead;         /* the thread, while something was read off the card */
 };
 
@@ -54,8 +55,13 @@ double idling_pace(const struct idling *idling);
 /* Whether covers of so many bytes would save enough of the time that the spilled ones take. */
 bool idling_is_worth(uint64_t bytes, uint64_t spilled);
 
-/* Takes such covers in order, and then spilled candidates, which it reorders. Pairs each cover with
- * one of its size that is as hot, gives those their verdict, and returns how many move. It is 0,
+/* Whether too few of the spilled candidates are hot enough, but more than last time. The lap is
+ * then part of the way through them, and a plan would have to be finished two laps later. */
+bool idling_awaits_entrants(struct idling *idling, const struct candidate *candidates,
+                            size_t count);
+
+/* Takes such covers in order, and then spilled candidates, which it reorders. Fills the covers'
+ * room with ones that are as hot, gives those their verdict, and returns how many move. It is 0,
  * whatever the verdicts, if so few are not worth it. */
 size_t idling_decide(struct candidate *candidates, size_t count, uint64_t spilled,
                      uint64_t most_bytes);

@@ -174,7 +174,9 @@ size_t spread_plan(struct device *device, uint64_t most_bytes, struct candidates
         return 0;
     *candidates = candidates_to_spread(device, search->covers, search->count);
     size_t planned =
-        idling_decide(candidates->of, candidates->count, device_spilled(device), most_bytes);
+        idling_awaits_entrants(&search->idling, candidates->of, candidates->count)
+            ? 0
+            : idling_decide(candidates->of, candidates->count, device_spilled(device), most_bytes);
     search->next_plan = now + REST_PER_WORK * (thread_time() - worked);
     if (planned)
         forget(search);

@@ -109,16 +109,48 @@ static uint64_t moving(struct candidate *all, size_t count, uint64_t spilled)
     return bits;
 }
 
-Test(idling, no_cover_leaves_for_what_is_cooler_or_of_another_size)
+Test(idling, no_cover_leaves_for_what_is_cooler)
 {
     struct candidate all[] = {
         chunk(true, 5, CHUNK),     chunk(true, 4, CHUNK),  chunk(true, 1, CHUNK),
-        chunk(false, 3.5F, CHUNK), chunk(false, 4, CHUNK), chunk(false, 9, CHUNK / 2),
+        chunk(false, 3.5F, CHUNK), chunk(false, 4, CHUNK), chunk(false, 3, CHUNK / 2),
         chunk(false, 0, CHUNK),    chunk(false, 9, CHUNK),
     };
     all[7].probed = true;
     cr_expect_eq(moving(all, COUNT(all), 5 * CHUNK), 1 << 1 | 1 << 4);
     cr_expect_eq(moving(NULL, 0, CHUNK), 0);
+}
+
+Test(idling, covers_make_room_for_chunks_of_other_sizes)
+{
+    struct candidate all[] = {
+        chunk(true, 4, CHUNK / 2), chunk(true, 4, CHUNK / 2), chunk(true, 4, CHUNK / 2),
+        chunk(false, 4, CHUNK),    chunk(false, 4, CHUNK),
+    };
+    uint64_t moved = moving(all, COUNT(all), 2 * CHUNK);
+    cr_expect_eq(moved & 7, 1 << 0 | 1 << 1);
+    cr_expect_eq(__builtin_popcountll(moved), 3);
+}
+
+Test(idling, a_cover_that_has_just_had_its_turn_is_no_hotter)
+{
+    for (int later = 0; later < 2; later++) {
+        struct candidate all[] = {chunk(true, 4, CHUNK), chunk(false, 3, CHUNK)};
+        all[later].idle = 0.02F;
+        cr_expect_eq(moving(all, COUNT(all), CHUNK), later ? 3 : 0);
+    }
+}
+
+Test(idling, a_plan_waits_while_the_lap_reaches_more_entrants)
+{
+    struct idling idling = {0};
+    struct candidate all[7];
+    for (size_t i = 0; i < COUNT(all); i++)
+        all[i] = chunk(i < 3, i < 4 ? 3 : 2, CHUNK);
+    cr_expect(idling_awaits_entrants(&idling, all, COUNT(all)));
+    cr_expect_not(idling_awaits_entrants(&idling, all, COUNT(all)), "no more have come");
+    all[4].heat = all[5].heat = 3;
+    cr_expect_not(idling_awaits_entrants(&idling, all, COUNT(all)), "there are enough");
 }
 
 Test(idling, too_few_spilled_chunks_are_shared_out)
