@@ -13,13 +13,14 @@
 #define HEAT_MEMORY 4
 
 /* A chunk's record counts them round. */
-#define HEAT_EPOCHS (1U << 29)
+#define HEAT_EPOCHS (1U << 28)
 
 struct heat {
     float passes;
     float earned; /* since it was promoted */
     float lately; /* passes for the log's samples, which fade it by steps */
-    uint32_t epoch : 29;
+    uint32_t epoch : 28;
+    bool launched : 1; /* the caller's: a kernel has been seen to use it */
     bool promoted : 1;
     bool covers : 1;  /* it was sent out for idling.h, so it is not called back for that */
     bool staged : 1;  /* the caller's */

@@ -21,6 +21,10 @@ enum verdict {
     VERDICT_EVICTED /* out: the driver has moved it */
 };
 
+/* For a resident that has at most been loaded. It is not just waiting for its turn in a loop, so it
+ * makes way once an entrant has had the passes that pay for the swap, with no margin. */
+#define PLANNER_UNUSED_HEAT (-2.0F / 3)
+
 struct candidate {
     void *owner; /* the caller's, with `index` */
     uint64_t bytes;

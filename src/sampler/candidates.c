@@ -66,6 +66,20 @@ void candidates_describe(struct candidate *candidate)
         faults_describe(candidate);
 }
 
+/* In a loop, heat is a pass ahead for whichever had its turn last. That must not call back a chunk
+ * that was sent out to cover a wait, while others like it could come instead. */
+static void describe_past(struct candidate *candidate)
+{
+    const struct range *range = candidate->owner;
+    struct heat heat = range->heat ? range->heat[candidate->index] : (struct heat){0};
+    if (candidate->probed || range->wanted)
+        return;
+    if (candidate->resident && !heat.launched && candidate->heat <= 1)
+        candidate->heat = PLANNER_UNUSED_HEAT;
+    else if (!candidate->resident && heat.covers)
+        candidate->heat = MAX(candidate->heat - 1, 0);
+}
+
 static struct candidate candidate_of(const struct walk *walk, struct range *range, uint32_t chunk)
 {
     struct candidate candidate = {
@@ -77,6 +91,7 @@ static struct candidate candidate_of(const struct walk *walk, struct range *rang
         .idle = idle_seconds(range, chunk, walk->now),
     };
     candidates_describe(&candidate);
+    describe_past(&candidate);
     hints_describe(&candidate);
     return candidate;
 }

@@ -9,7 +9,7 @@
 #define HINTED_HOT_PASSES 1e6F
 
 /* Colder than what is never used. */
-#define HINTED_COLD_PASSES (-1e-3F)
+#define HINTED_COLD_PASSES (PLANNER_UNUSED_HEAT - 1e-3F)
 
 /* After the candidate has been given its heat. */
 static inline void hints_describe(struct candidate *candidate)

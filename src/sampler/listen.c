@@ -47,12 +47,13 @@ static uint32_t epoch_of(const struct allocation *allocation)
     return model_of(allocation->device)->pace.epoch;
 }
 
-static struct allocation *credit_bytes(CUdeviceptr address, uint64_t bytes, double passes)
+static struct allocation *credit_bytes(CUdeviceptr address, uint64_t bytes, double passes,
+                                       enum user user)
 {
     struct allocation *allocation = index_find_pooled(address);
     if (allocation) {
         bytes = index_reach(allocation, address, bytes);
-        model_credit(allocation, address, bytes, passes);
+        model_credit(allocation, address, bytes, passes, user);
         traffic += passes * (double)bytes;
     }
     return allocation;
@@ -63,7 +64,7 @@ static struct use *use_of(uint64_t subject, CUdeviceptr address, uint32_t launch
     struct use *use = uses_recall(address, subject);
     const struct allocation *allocation = use ? NULL : uses_target(address);
     if (allocation && !(use = uses_get(allocation, address, subject, epoch_of(allocation))))
-        credit_bytes(address, device_chunk_bytes(allocation->device), launches);
+        credit_bytes(address, device_chunk_bytes(allocation->device), launches, BY_KERNEL);
     return use;
 }
 
@@ -111,8 +112,9 @@ static void take_graph(const struct signal *signal)
 static void take_copy(CUdeviceptr to, CUdeviceptr from, uint64_t bytes)
 {
     spread_count_copy(bytes);
-    const struct allocation *target = credit_bytes(to, bytes, 1);
-    bool uploaded = !credit_bytes(from, bytes, 1) && from && target && bytes >= LEAST_UPLOAD;
+    const struct allocation *target = credit_bytes(to, bytes, 1, BY_COPY);
+    bool uploaded =
+        !credit_bytes(from, bytes, 1, BY_COPY) && from && target && bytes >= LEAST_UPLOAD;
     if (target)
         blocks_note_copy(target);
     if (uploaded && index_reach(target, to, bytes + 1) > bytes)
@@ -169,13 +171,13 @@ static void credit_use(const struct use *use, const struct allocation *allocatio
     if (plots_take_launches(use))
         return;
     if (passes <= 1 || likely >= span) {
-        model_credit(allocation, use->address, span, passes * use->launches);
+        model_credit(allocation, use->address, span, passes * use->launches, BY_KERNEL);
         return;
     }
     /* An upload may have been one piece of many, so what lies past its end keeps one pass. */
     double rereads = (passes - 1) * (double)span / (double)likely;
-    model_credit(allocation, use->address, span, use->launches);
-    model_credit(allocation, use->address, likely, rereads * use->launches);
+    model_credit(allocation, use->address, span, use->launches, BY_KERNEL);
+    model_credit(allocation, use->address, likely, rereads * use->launches, BY_KERNEL);
 }
 
 /* Heat that a fault's delay puts past an operand's end would be there to stay. */

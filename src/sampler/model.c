@@ -124,7 +124,8 @@ bool model_is_staged(const struct allocation *allocation, CUdeviceptr address, u
 }
 
 /* Returns the most heat that any of the run's chunks now has. */
-static float warm_run(const struct piece *run, double passes, uint32_t epoch, uint64_t now)
+static float warm_run(const struct piece *run, double passes, enum user user, uint32_t epoch,
+                      uint64_t now)
 {
     const struct range *range = run->range;
     uint64_t skipped =
@@ -135,6 +136,7 @@ static float warm_run(const struct piece *run, double passes, uint32_t epoch, ui
         uint64_t size = chunk_size(range, chunk), bytes = MIN(left, size - skipped);
         double gain = bytes == size ? passes : passes * (double)bytes / (double)size;
         heat_add(heat, epoch, gain);
+        heat->launched |= user == BY_KERNEL;
         heat->used_at = now;
         heat->lately += (float)gain;
         hottest = MAX(hottest, heat->passes);
@@ -144,14 +146,14 @@ static float warm_run(const struct piece *run, double passes, uint32_t epoch, ui
 }
 
 void model_credit(const struct allocation *allocation, CUdeviceptr address, uint64_t bytes,
-                  double passes)
+                  double passes, enum user user)
 {
     struct model *model = model_of(allocation->device);
     uint64_t now = wall_now();
     for (struct piece run = piece_before(allocation, address, bytes);
          run_next(&run) && model_heat(run.range);) {
         enum tier tier = model_tier(run.range, run.chunk);
-        float hottest = warm_run(&run, passes, model->pace.epoch, now);
+        float hottest = warm_run(&run, passes, user, model->pace.epoch, now);
         if (tier != TIER_HBM)
             model->hottest_spilled = MAX(model->hottest_spilled, hottest);
         double traffic = passes * (double)run.bytes;

@@ -51,9 +51,14 @@ double model_spilled_rate(struct device *device);
 /* Whether any of them is in a chunk that comes and goes with staging. */
 bool model_is_staged(const struct allocation *allocation, CUdeviceptr address, uint64_t bytes);
 
+enum user {
+    BY_KERNEL,
+    BY_COPY
+};
+
 /* Records that work made this many passes over them. */
 void model_credit(const struct allocation *allocation, CUdeviceptr address, uint64_t bytes,
-                  double passes);
+                  double passes, enum user user);
 
 /* Takes back the heat that arguments have given the chunks which lie wholly in them. */
 void model_forget(const struct allocation *allocation, CUdeviceptr address, uint64_t bytes);
