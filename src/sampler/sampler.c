@@ -140,10 +140,11 @@ static bool tend(struct device *device, struct round round)
     return may_move(device) || tending || !round.studies || retire_is_pending(device);
 }
 
-/* Moves are the job's own gain, and the link limits them. Only those that never end are charged. */
+/* Moves are the job's own gain, and the link limits them. Only those that never end are charged.
+ * Nor may a log keep a job from being learnt. */
 static uint64_t study_time(void)
 {
-    return thread_time() - engine_moving_time;
+    return thread_time() - engine_moving_time - samples_outlook_time();
 }
 
 static void listen_to_launches(bool *faulted)

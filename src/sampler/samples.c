@@ -291,7 +291,14 @@ static void set_fading(struct sample *sample)
     faded_steps = sample->steps / 2;
 }
 
-/* Returns the thread's time that it took, less that of the outlook, which keeps its own pace. */
+static uint64_t outlook_time;
+
+uint64_t samples_outlook_time(void)
+{
+    return outlook_time;
+}
+
+/* Returns the thread's time that it took, less that of the outlook. */
 static uint64_t write_sample(void)
 {
     static struct sample sample;
@@ -304,9 +311,11 @@ static uint64_t write_sample(void)
     }
     if (!sample.device || sample.heap_bytes == 0)
         return 0;
+    uint64_t began = thread_time();
     sample.has_outlook =
         sample.step.seconds > 0 && outlook_take(sample.device, &sample.step, &sample.outlook);
     uint64_t worked = thread_time();
+    outlook_time += worked - began;
     set_fading(&sample);
     DEVICE_FOREACH (device)
         survey_device(&sample, device);
