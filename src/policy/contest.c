@@ -22,9 +22,8 @@
 
 /* A saving that is no news must also repay within this many times as long as the schedule has
  * lasted. While that is young, an allocator is still moving its scratch about, and so a saving can
- * be counted on for only the second number of laps. */
+ * be counted on for only one lap. */
 #define LIFETIMES_AHEAD 3
-#define YOUNG_LAPS_AHEAD 2
 
 /* A schedule's first lap includes the moves that set it up. */
 static bool is_measured(const struct entrant *entrant)
@@ -128,7 +127,7 @@ bool contest_repays(double present, double promised, unsigned lasted, double set
 {
     unsigned ahead = lasted > 1 ? LAPS_AHEAD + lasted : FIRST_LAPS_AHEAD;
     if (promised > (1 - NEWS) * present)
-        ahead = lasted < CONTEST_YOUTH ? YOUNG_LAPS_AHEAD : MIN(ahead, LIFETIMES_AHEAD * lasted);
+        ahead = lasted < CONTEST_YOUTH ? 1 : MIN(ahead, LIFETIMES_AHEAD * lasted);
     return (present - promised) * ahead > setting_up;
 }
 

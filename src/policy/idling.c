@@ -31,6 +31,9 @@
 
 #define LEAST_SAVED_PART 24
 
+/* To wait for the last part of the entrants would put off the rest, perhaps for a lap. */
+#define UNCOVERED_PART 4
+
 /* The pace is of about the second number of launches, and fewer than the first say nothing. */
 #define LEAST_PACED 128
 #define MOST_PACED 2048
@@ -175,8 +178,9 @@ bool idling_awaits_entrants(struct idling *idling, const struct candidate *candi
 {
     uint64_t before = idling->entrant_bytes;
     idling->entrant_bytes = steady_bytes(candidates, count, false);
+    uint64_t covers = steady_bytes(candidates, count, true);
     return idling->entrant_bytes > before &&
-           idling->entrant_bytes < steady_bytes(candidates, count, true);
+           idling->entrant_bytes < covers - covers / UNCOVERED_PART;
 }
 
 /* If there is too little to take their places, every part of the step gets the same share. */

@@ -47,8 +47,8 @@ Test(contest, only_a_poor_start_is_mended_at_great_cost)
 Test(contest, a_young_schedule_is_touched_up_only_if_that_repays_at_once)
 {
     for (unsigned lasted = 0; lasted < CONTEST_YOUTH; lasted++) {
-        cr_expect(contest_repays(55, 50, lasted, 9));
-        cr_expect_not(contest_repays(55, 50, lasted, 20));
+        cr_expect(contest_repays(55, 50, lasted, 4));
+        cr_expect_not(contest_repays(55, 50, lasted, 8));
     }
     cr_expect(contest_repays(55, 50, CONTEST_YOUTH, 50));
 }

@@ -154,6 +154,25 @@ static void decode_for_a_while(const struct buffer *layers)
             buffer_sweep(layers[i]);
 }
 
+/* As a decoder's embedding table is. Three passes over the layer pay for the swap, with no margin.
+ */
+static void unused_data_makes_way_sooner(void)
+{
+    job_needs_simulator("counts on the time of a pass");
+    job_open();
+    CUdeviceptr total = allocate(sizeof(uint64_t));
+    for (int i = 0; i < 4; i++)
+        allocate(card / 4);
+    CUdeviceptr layer = allocate(card / 4);
+    idle_at_length();
+    CHECK_EQ(events_latest(layer).spilled, card / 4);
+    for (int pass = 0; pass < 3; pass++) {
+        gpu_read_sum(layer, card / 4 / sizeof(uint64_t), total, main_stream);
+        sleep_ms(50);
+    }
+    AWAIT(events_latest(layer).spilled <= card / 8, sleep_ms(10)); /* a probe may hold some back */
+}
+
 /* Least-recently-used would miss on every layer of this loop. */
 static void loop_settles(void)
 {
@@ -224,6 +243,9 @@ const struct test_case heat_cases[] = {
     HEAT_FROM("copies", by_copies),
     {.name = "heat/modules-come-and-go", .run = modules_come_and_go, {REUSE_HANDLES}},
     /* Other processes on a real card would be counted in these kernels' times. */
+    {.name = "heat/unused-data-makes-way-sooner",
+     .run = unused_data_makes_way_sooner,
+     .managed = true},
     {.name = "heat/loop-settles", .run = loop_settles, .alone = true},
     {.name = "heat/hot-part-of-one-buffer", .run = hot_part_of_one_buffer, .alone = true},
     {.name = "heat/reread-beats-swept", .run = reread_beats_swept, .alone = true},
