@@ -21,8 +21,7 @@
 #define LAPS_AHEAD 12
 
 /* A saving that is no news must also repay within this many times as long as the schedule has
- * lasted. While that is young, an allocator is still moving its scratch about, and so a saving can
- * be counted on for only one lap. */
+ * lasted. Only a new one is touched up sooner, if that takes less than a lap. */
 #define LIFETIMES_AHEAD 3
 
 /* A schedule's first lap includes the moves that set it up. */
@@ -126,8 +125,8 @@ double contest_present_lap(const struct contest *contest, double predicted)
 bool contest_repays(double present, double promised, unsigned lasted, double setting_up)
 {
     unsigned ahead = lasted > 1 ? LAPS_AHEAD + lasted : FIRST_LAPS_AHEAD;
-    if (promised > (1 - NEWS) * present)
-        ahead = lasted < CONTEST_YOUTH ? 1 : MIN(ahead, LIFETIMES_AHEAD * lasted);
+    if (promised > (1 - NEWS) * present && (lasted > 1 || setting_up > present))
+        ahead = MIN(ahead, LIFETIMES_AHEAD * lasted);
     return (present - promised) * ahead > setting_up;
 }
 

@@ -12,9 +12,6 @@
 #define CONTEST_LAPS 3
 #define CONTEST_MOST_LAPS 9
 
-/* A schedule is young for so many. */
-#define CONTEST_YOUTH 4
-
 struct entrant {
     double promised;
     double laps[CONTEST_MOST_LAPS]; /* the latest */

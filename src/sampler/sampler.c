@@ -39,8 +39,8 @@
 #define STUDY_PART 32
 #define LISTENING_PART 64
 
-/* A job for which this part of the card has just moved is not steady, and owes nothing. Where
- * tables or faults steer, that may be its habit, so it counts only once in so long. */
+/* A job that has a new schedule, or for which this part of the card has just moved, is not steady
+ * and owes nothing. What may be a job's habit counts only once in so long. */
 #define UPHEAVAL_PART 4
 #define USUAL_UPHEAVALS (10 * SECOND)
 
@@ -71,11 +71,11 @@ static bool is_steered(void)
     return faults_are_steering() || tables_are_steering();
 }
 
-static void note_upheaval(void)
+static void note_upheaval(bool may_be_habit)
 {
     static uint64_t last;
     uint64_t now = wall_now();
-    if (is_steered() && now - last < USUAL_UPHEAVALS)
+    if (may_be_habit && now - last < USUAL_UPHEAVALS)
         return;
     last = now;
     duty_forgive(&study);
@@ -86,7 +86,7 @@ static bool balance(struct device *device, bool urgent)
 {
     uint64_t moving = engine_moving_time, bytes = balance_device(device, urgent);
     if (bytes >= device->capacity / UPHEAVAL_PART)
-        note_upheaval();
+        note_upheaval(is_steered());
     else if (is_steered())
         duty_defer(&study, engine_moving_time - moving);
     return bytes;
@@ -100,6 +100,8 @@ static bool place(struct device *device, struct round round)
     bool urgent = faults_review(device) || round.urgent;
     urgent |= plots_want_move(device);
     bool moved = !device->parked && rehearse_device(device, round.urgent);
+    if (moved)
+        note_upheaval(true);
     /* A parked job, like a staged one, is left where it has been put. */
     enum say say = device->parked ? SAY_STAGING : rehearse_say(device);
     if (say == SAY_STAGING && (device->parked || stage_script(device)))

@@ -42,15 +42,8 @@ Test(contest, only_a_poor_start_is_mended_at_great_cost)
 {
     cr_expect(contest_repays(55, 45, 0, 200));
     cr_expect_not(contest_repays(55, 50, 0, 200));
-}
-
-Test(contest, a_young_schedule_is_touched_up_only_if_that_repays_at_once)
-{
-    for (unsigned lasted = 0; lasted < CONTEST_YOUTH; lasted++) {
-        cr_expect(contest_repays(55, 50, lasted, 4));
-        cr_expect_not(contest_repays(55, 50, lasted, 8));
-    }
-    cr_expect(contest_repays(55, 50, CONTEST_YOUTH, 50));
+    cr_expect(contest_repays(55, 50, 0, 50));
+    cr_expect_not(contest_repays(55, 50, 2, 50));
 }
 
 Test(contest, a_schedule_that_runs_as_it_did_is_not_priced_higher)
