@@ -24,6 +24,9 @@
  * lasted. Only a new one is touched up sooner, if that takes less than a lap. */
 #define LIFETIMES_AHEAD 3
 
+/* A caching allocator goes on moving its scratch about for so many laps of training. */
+#define RESTLESS_LAPS 4
+
 /* A schedule's first lap includes the moves that set it up. */
 static bool is_measured(const struct entrant *entrant)
 {
@@ -128,6 +131,12 @@ bool contest_repays(double present, double promised, unsigned lasted, double set
     if (promised > (1 - NEWS) * present && (lasted > 1 || setting_up > present))
         ahead = MIN(ahead, LIFETIMES_AHEAD * lasted);
     return (present - promised) * ahead > setting_up;
+}
+
+bool contest_is_early(double present, double promised, unsigned lasted, double setting_up)
+{
+    return lasted < RESTLESS_LAPS && promised > (1 - NEWS) * present &&
+           setting_up > present - promised;
 }
 
 bool contest_enter(struct contest *contest, double promised)

@@ -44,6 +44,10 @@ double contest_present_lap(const struct contest *contest, double predicted);
  * The present schedule, which may be a fixed set, has lasted so many laps. */
 bool contest_repays(double present, double promised, unsigned lasted, double setting_up);
 
+/* The same figures, of a fixed set. Whether that is so young that a small saving may not last, and
+ * one lap of it would not repay the moves. */
+bool contest_is_early(double present, double promised, unsigned lasted, double setting_up);
+
 /* Returns whether the schedule that it replaces is now the one to go back to. */
 bool contest_enter(struct contest *contest, double promised);
 

@@ -206,7 +206,7 @@ static void stage_alike(struct survey *survey, struct device *device)
     struct script *script = draft_script(survey, device);
     const struct script *present = stage_script(device);
     if (script && present && !script_same(script, present)) {
-        stage_set(device, script);
+        stage_amend(device, script);
         survey_hand_over(survey, &directors[device->ordinal].present);
     } else {
         script_free(script);
@@ -268,6 +268,19 @@ static unsigned laps_lasted(const struct director *director, const struct survey
     return (unsigned)((survey->to - director->fixed_at) / length_of(survey));
 }
 
+static bool may_challenge(const struct survey *survey, struct device *device, double as_it_is)
+{
+    struct director *director = &directors[device->ordinal];
+    double promised = promise_of(director, survey), setting_up = places_seconds(survey, device);
+    unsigned lasted = laps_lasted(director, survey);
+    if (director->say == SAY_FIXED && contest_is_early(as_it_is, promised, lasted, setting_up)) {
+        director->agreed_since = 0; /* so that it is soon asked again */
+        return false;
+    }
+    return contest_admits(&director->contest, promised) &&
+           contest_repays(as_it_is, promised, lasted, setting_up);
+}
+
 /* A prediction alone does not unseat a schedule whose laps have been measured. */
 static enum outcome choose(struct survey *survey, struct device *device)
 {
@@ -289,13 +302,8 @@ static enum outcome choose(struct survey *survey, struct device *device)
     bool is_chance =
         is_held && survey->lap.is_erratic && promised > (1 - ERRATIC_SAVING) * as_it_is;
     if (!is_contested || outcome < SCHEDULE_FIXED ||
-        (!is_chance && contest_admits(&director->contest, promised) &&
-         contest_repays(as_it_is, promised, laps_lasted(director, survey),
-                        places_seconds(survey, device))))
+        (!is_chance && may_challenge(survey, device, as_it_is)))
         return outcome;
-    /* The question is put again once the present one has come of age. */
-    if (laps_lasted(director, survey) < CONTEST_YOUTH)
-        director->agreed_since = 0;
     survey_find_parts(survey);
     if (stage_script(device))
         survey_mend(survey);

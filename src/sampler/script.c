@@ -241,6 +241,47 @@ static void admit(struct script *script, struct staged *staged)
     staged->in_window = true;
 }
 
+/* A script's cells in order of address, or null. */
+static struct entry *list_by_address(const struct script *script)
+{
+    struct entry *cells = calloc(script->staged_count, sizeof *cells);
+    for (uint32_t i = 0; cells && i < script->staged_count; i++)
+        cells[i] = (struct entry){script->staged[i].address, i};
+    if (cells)
+        qsort(cells, script->staged_count, sizeof *cells, by_word);
+    return cells;
+}
+
+static void inherit_cell(struct staged *cell, struct staged was)
+{
+    was.needs = cell->needs;
+    was.written = cell->written;
+    was.held = cell->held;
+    was.in_window = false;
+    was.chosen = 0;
+    *cell = was;
+}
+
+bool script_inherit(struct script *script, const struct script *last)
+{
+    uint32_t count = script->staged_count, *heirs = calloc(count, sizeof *heirs);
+    struct entry *own = list_by_address(script), *theirs = list_by_address(last);
+    bool is_same = heirs && own && theirs && count == last->staged_count;
+    for (uint32_t i = 0; is_same && i < count; i++) {
+        is_same = own[i].word == theirs[i].word &&
+                  script->staged[own[i].place].chunks == last->staged[theirs[i].place].chunks;
+        heirs[theirs[i].place] = own[i].place;
+    }
+    for (uint32_t i = 0; is_same && i < count; i++)
+        inherit_cell(&script->staged[heirs[i]], last->staged[i]);
+    for (uint32_t i = 0; is_same && i < last->window_count; i++)
+        admit(script, &script->staged[heirs[last->window[i]]]);
+    free(heirs);
+    free(own);
+    free(theirs);
+    return is_same;
+}
+
 static struct whereabouts look_up(struct script *script, const struct device *device,
                                   struct staged *staged)
 {

@@ -114,6 +114,10 @@ uint64_t script_present(const struct range *range, size_t first, size_t count);
 /* Whether both are the same loop, wherever each begins. */
 bool script_same(const struct script *a, const struct script *b);
 
+/* If a new one stages the very cells that the last did, takes over where they are and what is under
+ * way for them. Returns whether it has. */
+bool script_inherit(struct script *script, const struct script *last);
+
 #define SIGN_POINTERS 16
 
 /* A launch, with those of its pointers that may name a stop. */

@@ -373,10 +373,9 @@ static void forget_record(struct crew *crew)
 }
 
 /* The verdict outlasts a script, since a loop that keeps changing must not escape judgement. */
-void stage_set(struct device *device, struct script *script)
+static void replace_script(struct device *device, struct script *script)
 {
     struct crew *crew = &crews[device->ordinal];
-    stage_pause(device);
     script_free(crew->script);
     crew->script = script;
     if (script) {
@@ -388,6 +387,20 @@ void stage_set(struct device *device, struct script *script)
     stage_devices &= ~DEVICE_BIT(device->ordinal);
     if (!stage_devices)
         cues_clear();
+}
+
+void stage_set(struct device *device, struct script *script)
+{
+    stage_pause(device);
+    replace_script(device, script);
+}
+
+/* A pause empties the link, and the copies on the card must then be written back. */
+void stage_amend(struct device *device, struct script *script)
+{
+    if (!script_inherit(script, stage_script(device)))
+        stage_pause(device);
+    replace_script(device, script);
 }
 
 const struct script *stage_script(const struct device *device)

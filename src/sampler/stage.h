@@ -36,6 +36,9 @@ void stage_launched(struct cue *cue, CUstream stream);
 
 /* Takes over the script, which may be null, and frees the last one. */
 void stage_set(struct device *device, struct script *script);
+
+/* The same in place of one that is in force, when no other move is to be made. */
+void stage_amend(struct device *device, struct script *script);
 const struct script *stage_script(const struct device *device);
 
 /* Restarts the wait for a cue, and the timing of a lap. */

@@ -46,6 +46,15 @@ Test(contest, only_a_poor_start_is_mended_at_great_cost)
     cr_expect_not(contest_repays(55, 50, 2, 50));
 }
 
+Test(contest, a_young_set_is_touched_up_only_if_that_repays_at_once)
+{
+    cr_expect(contest_is_early(55, 50, 0, 8));
+    cr_expect(contest_is_early(55, 50, 3, 8));
+    cr_expect_not(contest_is_early(55, 50, 3, 4));
+    cr_expect_not(contest_is_early(55, 45, 3, 200));
+    cr_expect_not(contest_is_early(55, 50, 4, 50));
+}
+
 Test(contest, a_schedule_that_runs_as_it_did_is_not_priced_higher)
 {
     cr_expect_eq(contest_present_lap(&contest, 70), 70);

@@ -125,3 +125,32 @@ Test(script, a_cell_that_is_written_is_seldom_tried_as_a_copy_and_a_false_alarm_
     cr_expect_leq(make_trips(script, 1000, true), 10);
     script_free(script);
 }
+
+static struct script *script_at_addresses(bool reversed)
+{
+    struct script *script = script_from(0, true);
+    for (uint32_t i = 0; i <= LAYERS; i++)
+        script->staged[i].address = 1000 + (reversed ? LAYERS - i : i);
+    return script;
+}
+
+Test(script, one_with_the_same_cells_goes_on_where_the_last_was)
+{
+    struct script *last = script_at_addresses(false), *next = script_at_addresses(true);
+    last->staged[3].present = 64;
+    last->staged[3].used = 7;
+    last->staged[3].fetched = 5;
+    last->staged[3].in_window = true;
+    last->window[last->window_count++] = 3;
+    const struct staged *heir = &next->staged[LAYERS - 3];
+    next->staged[0].address++;
+    cr_expect_not(script_inherit(next, last), "one cell is another");
+    cr_expect(!heir->present && !next->window_count);
+    next->staged[0].address--;
+    cr_assert(script_inherit(next, last));
+    cr_expect(heir->present == 64 && heir->used == 7 && heir->fetched == 5);
+    cr_expect(next->window_count == 1 && next->window[0] == LAYERS - 3);
+    cr_expect_eq(next->staged[LAYERS].needs, LAYERS, "the new lap's own figures stay");
+    script_free(last);
+    script_free(next);
+}
