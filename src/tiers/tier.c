@@ -40,7 +40,7 @@ struct side {
 struct pinner {
     struct lock lock;
     atomic_uint waiting;
-    bool stocks;
+    atomic_bool stocks;
 };
 
 uint8_t tier_count = 2;
@@ -270,7 +270,8 @@ static CUresult create_in_turn(struct side *side, uint64_t bytes, memory_handle 
     struct pinner *pinner = pinner_take(side->shown.device);
     bool has_come = spares_take(&side->spares, bytes, handle);
     CUresult result = has_come ? CUDA_SUCCESS : create(side, bytes, handle);
-    pinner->stocks &= !result;
+    if (result)
+        pinner->stocks = false;
     lock_give(&pinner->lock);
     return result;
 }
@@ -332,6 +333,7 @@ void tier_release(struct device *device, enum tier tier, uint64_t bytes, memory_
     struct side *side = &sides[device->ordinal][tier];
     if (!handle) /* of a chunk that never came back from a store */
         return;
+    pinners[device->ordinal].stocks = false; /* what comes next may have this room */
     if (tier == TIER_HBM)
         memory_release(handle);
     else if (!spares_keep(&side->spares, bytes, handle))

@@ -74,7 +74,8 @@ size_t tier_spares(struct device *device, enum tier tier, uint64_t bytes);
 
 /* A stock is of spare host handles that nobody has asked for yet, on a device that holds some. The
  * second call adds one, and comes from outside the device, so that the program can map others
- * meanwhile. It is false once the stock is large for the budget, or that has been found short. */
+ * meanwhile. It is false once the stock is large for the budget, that has been found short, or
+ * anything has been released. */
 void tier_begin_stock(struct device *device);
 bool tier_stock(struct device *device, uint64_t bytes);
 

@@ -199,6 +199,28 @@ static void pinning_gives_way(void)
     CU(cuMemFree(resident));
 }
 
+/* The next allocation will have that room. A busy machine may keep us away until all 32 are pinned.
+ */
+static bool free_stops_pinning(void)
+{
+    CUdeviceptr resident = fill_a_large_card(), spilled[2];
+    for (size_t i = 0; i < 2; i++)
+        CU(cuMemAlloc(&spilled[i], 1024 * MIB));
+    size_t host = holdings_now().driver.memories - card / (32 * MIB);
+    AWAIT(holdings_now().driver.memories > host + card / (32 * MIB), sleep_ms(1));
+    CU(cuMemFree(resident));
+    sleep_ms(200);
+    size_t pinned = holdings_now().driver.memories - host;
+    for (size_t i = 0; i < 2; i++)
+        CU(cuMemFree(spilled[i]));
+    return pinned < 16;
+}
+
+static void pinning_stops_at_a_free(void)
+{
+    CHECK(free_stops_pinning() || free_stops_pinning());
+}
+
 /* The budget is 4 GiB. A chunk that is being pinned ahead is charged to it, and is not yet spare.
  */
 static void pinning_leaves_the_whole_budget(void)
@@ -250,6 +272,9 @@ const struct test_case backlog_cases[] = {
      .managed = true},
     {.name = "backlog/pinning-gives-way",
      .run = pinning_gives_way,
+     {MAPPED_ONLY, REAL_TIME, "CUDASIM_HBM=16G", "VRAMPOOL_HBM=8G", "VRAMPOOL_TIERS=host=16G"}},
+    {.name = "backlog/pinning-stops-at-a-free",
+     .run = pinning_stops_at_a_free,
      {MAPPED_ONLY, REAL_TIME, "CUDASIM_HBM=16G", "VRAMPOOL_HBM=8G", "VRAMPOOL_TIERS=host=16G"}},
     {.name = "backlog/pinning-leaves-the-whole-budget",
      .run = pinning_leaves_the_whole_budget,
