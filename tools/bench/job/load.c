@@ -51,6 +51,8 @@ void load_model(const uint64_t *arguments)
     memset(file, 0x5a, PIECE_BYTES);
     CUdeviceptr total;
     CU(cuMemAlloc(&total, sizeof(uint64_t)));
+    /* Or the simulator would take this thread for a sampler, and charge it for waking late. */
+    gpu_fill(total, 1, 0, job_stream);
     struct gpu_timer timer = gpu_timer_start(job_stream);
     for (size_t i = 0; i < count; i++) {
         CU(cuMemAlloc(&tensors[i], bytes));
