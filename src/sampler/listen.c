@@ -134,6 +134,8 @@ static void take(const struct signal *signal)
     index_hold();
     meter_signal(signal);
     had_gap |= signal->follows_gap;
+    if (signal->follows_gap)
+        trail_note_gap();
     if (signal->kind == SIGNAL_GRAPH) {
         take_graph(signal);
     } else if (signal->kind == SIGNAL_COPY) {

@@ -140,6 +140,10 @@ static bool falls_short(uint64_t count, uint64_t before)
  * through a step of other shapes too: a short one's would leave out what the next long one uses. */
 static bool is_short_lap(const struct director *director, const struct survey *survey)
 {
+    /* A script that lacked a single layer would leave it to be reread in place. */
+    if (director->say != SAY_HEAT && survey->launches < director->launches &&
+        trail_has_gap_since(survey->from))
+        return true;
     if (!falls_short(survey->lap.touch_count, director->touches))
         return false;
     /* Heat has the say whenever the driver needs room, though such steps go on as before. */

@@ -53,7 +53,7 @@ static struct mark {
 } marks[MARKS];
 
 /* These count marks from the start of the process. */
-static uint64_t first, end, rereading_end;
+static uint64_t first, end, rereading_end, gap;
 
 static uint32_t launch, rereading_launch;
 static bool may_reread, sweeping, is_ordered;
@@ -121,6 +121,16 @@ void trail_operand(struct use *use, size_t place, uint32_t launches)
     first = MAX(first, less_or_zero(end, MARKS));
     if (may_reread)
         rereading_end = end;
+}
+
+void trail_note_gap(void)
+{
+    gap = end + 1;
+}
+
+bool trail_has_gap_since(uint64_t place)
+{
+    return gap > place;
 }
 
 void trail_clear(void)

@@ -9,6 +9,10 @@
 void trail_launch(uint64_t subject);
 void trail_operand(struct use *use, size_t place, uint32_t launches);
 
+/* Launches have gone unreported just before the next. */
+void trail_note_gap(void);
+bool trail_has_gap_since(uint64_t place);
+
 void trail_clear(void);
 
 /* The place that the loop has got to. */
