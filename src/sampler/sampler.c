@@ -52,6 +52,7 @@ static bool started, stopping, working, summoned;
 static bool noticed;        /* since the round began */
 static device_set spilling; /* likewise: those on which an allocation has spilled */
 static uint64_t hurries_asked, hurries_served;
+static bool had_upheaval; /* in this round */
 static struct duty study = {.part = STUDY_PART}, listening = {.part = LISTENING_PART};
 
 /* What a round is for, beyond the chores that cannot wait. */
@@ -78,7 +79,7 @@ static void note_upheaval(bool may_be_habit)
     if (may_be_habit && now - last < USUAL_UPHEAVALS)
         return;
     last = now;
-    duty_forgive(&study);
+    had_upheaval = true;
 }
 
 /* These two return whether anything moved. */
@@ -200,6 +201,9 @@ static bool run_round(bool urgent, uint64_t waking)
     /* Were chores and calls charged too, they could put off every study for ever. */
     if (round.studies && !urgent)
         duty_charge(&study, waking + study_time() - began, now);
+    if (had_upheaval)
+        duty_forgive(&study);
+    had_upheaval = false;
     return again;
 }
 
