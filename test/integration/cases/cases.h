@@ -65,6 +65,7 @@ extern const struct test_case stress_cases[];
 extern const struct test_case table_cases[];
 extern const struct test_case teardown_cases[];
 extern const struct test_case tuning_cases[];
+extern const struct test_case twin_bar_cases[];
 extern const struct test_case twin_cases[];
 extern const struct test_case vmm_cases[];
 extern const struct test_case vmm_failure_cases[];

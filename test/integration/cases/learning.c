@@ -330,16 +330,11 @@ static void read_crumb(size_t index)
  * hardly used, behind one that is alive at the same time. */
 static void lap_with_cut_scratch(void)
 {
-    CUfunction kernel;
-    CU(cuModuleGetFunction(&kernel, gpu.module, "gemm"));
     for (size_t i = 0; i < LAYERS - SLICES; i++) {
-        struct gpu_operation product = {.out = own.total, .count = 2};
-        product.operands[0] =
-            (struct gpu_operand){layers[i].at, .words = words_of(layers[i]), .passes = REREADS};
+        struct gpu_operation product = {.count = 2};
         product.operands[1] =
             (struct gpu_operand){scratch.at, .words = words_of(scratch), .passes = REREADS / 2};
-        CU(gpu_launch(kernel, words_of(layers[i]), (void *[]){&product}, own.stream));
-        expect_read(i);
+        multiply_layer(i, product);
         own.wanted += gpu_sum_of_fill(words_of(scratch), scratch.seed);
         read_crumb(CRUMBS / 4);
     }

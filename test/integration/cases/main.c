@@ -67,6 +67,7 @@ int main(int argc, char **argv)
         fault_cases,
         table_cases,
         twin_cases,
+        twin_bar_cases,
         paging_cases,
         pool_cases,
         pool_order_cases,

@@ -159,16 +159,11 @@ static void cancelled_thread(void)
 static void lap_with_garbage(void)
 {
     static unsigned seed = 1;
-    CUfunction kernel;
-    CU(cuModuleGetFunction(&kernel, gpu.module, "gemm"));
     for (size_t i = 0; i < LAYERS; i++) {
-        struct gpu_operation operation = {.out = own.total, .count = 1};
-        operation.operands[0] =
-            (struct gpu_operand){layers[i].at, .words = words_of(layers[i]), .passes = REREADS};
+        struct gpu_operation operation = {.count = 1};
         for (size_t unused = 1; unused < 8; unused++)
             operation.operands[unused].value = (unsigned)rand_r(&seed) >> rand_r(&seed) % 32;
-        CU(gpu_launch(kernel, words_of(layers[i]), (void *[]){&operation}, own.stream));
-        expect_read(i);
+        multiply_layer(i, operation);
     }
     reader_check();
 }

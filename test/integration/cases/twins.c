@@ -1,39 +1,19 @@
 /* The managed engine reads the tables that a graph writes for itself, by launching a twin of it.
  * The program must not be able to tell. */
 #include "cases.h"
-#include "future.h"
 #include "graph.h"
 #include "holdings.h"
-#include "picking.h"
+#include "marking.h"
 
-#include <dlfcn.h>
 #include <pthread.h>
 #include <stdatomic.h>
 #include <stdio.h>
 
 enum {
-    NODES = 3 * LAYERS,      /* of forward() */
     OPERAND_BYTES = 3 << 19, /* too much to share a block of the driver's */
-    ROUNDS = 40,
     FILLER_NODES = 10000,
     CALLS_OF_A_MAKING = 40 /* more than any launch takes that makes no twin */
 };
-
-static void twins_were_made(void)
-{
-    CHECK(events_counter("twins") > 0);
-}
-
-static void twins_showed_the_tables(void)
-{
-    twins_were_made();
-    tables_were_the_evidence();
-}
-
-static void no_twins(void)
-{
-    CHECK_EQ(events_counter("twins"), 0);
-}
 
 static void learn(void (*step)(void))
 {
@@ -83,67 +63,19 @@ static void a_graph_for_each_layer(void)
     retire_experts();
 }
 
-/* It follows forward() with a memset, a copy and a kernel, which set three words to 1, 2 and 3. */
-static CUgraph source;
-static CUgraphNode nodes[NODES + 3];
-static CUdeviceptr marks;
-
-static CUdeviceptr mark(size_t index)
-{
-    return marks + index * sizeof(uint64_t);
-}
-
-static CUgraph capture_marking(uint64_t by_kernel)
-{
-    CUgraph graph;
-    capture_begin(main_stream);
-    forward();
-    CU(cuMemsetD32Async(mark(0), 1, 1, main_stream));
-    CU(cuMemcpyDtoDAsync(mark(1), mark(3), sizeof(uint64_t), main_stream));
-    gpu_fill(mark(2), 1, by_kernel, main_stream);
-    CU(cuStreamEndCapture(main_stream, &graph));
-    return graph;
-}
-
-static void open_marking(void)
-{
-    open_experts();
-    marks = new_tensor(sizeof(uint64_t[5]));
-    gpu_fill(mark(3), 2, 2, main_stream);
-    source = capture_marking(3);
-    CU(cuGraphGetNodes(source, nodes, &(size_t){TEST_COUNT(nodes)}));
-}
-
-static void instantiate_marking(void)
-{
-    open_marking();
-    CU(cuGraphInstantiate(&picking.graph, source, 0));
-}
-
 static void learn_marking(void)
 {
     instantiate_marking();
     route_until_fast();
 }
 
-static void check_marks(uint64_t by_memset, uint64_t by_copy, uint64_t by_kernel)
-{
-    for (size_t round = 0; round < ROUNDS; round++) {
-        uint64_t seen[3];
-        CU(cuMemsetD8Async(marks, 0, sizeof seen, main_stream));
-        route();
-        CU(cuMemcpyDtoH(seen, marks, sizeof seen));
-        CHECK(seen[0] == by_memset && seen[1] == by_copy && seen[2] == by_kernel);
-    }
-}
-
 static void set_kernel(CUgraphExec exec)
 {
     CUDA_KERNEL_NODE_PARAMS kernel;
-    CU(cuGraphKernelNodeGetParams(nodes[NODES + 2], &kernel));
+    CU(cuGraphKernelNodeGetParams(marking.nodes[NODES + 2], &kernel));
     kernel.kernelParams = (void *[]){&(CUdeviceptr){mark(2)}, &(size_t){1}, &(uint64_t){4}};
-    CU(exec ? cuGraphExecKernelNodeSetParams(exec, nodes[NODES + 2], &kernel)
-            : cuGraphKernelNodeSetParams(nodes[NODES + 2], &kernel));
+    CU(exec ? cuGraphExecKernelNodeSetParams(exec, marking.nodes[NODES + 2], &kernel)
+            : cuGraphKernelNodeSetParams(marking.nodes[NODES + 2], &kernel));
 }
 
 static void kernel_is_changed(void)
@@ -157,9 +89,9 @@ static void copy_is_changed(void)
 {
     CUDA_MEMCPY3D copy;
     learn_marking();
-    CU(cuGraphMemcpyNodeGetParams(nodes[NODES + 1], &copy));
+    CU(cuGraphMemcpyNodeGetParams(marking.nodes[NODES + 1], &copy));
     copy.srcDevice = mark(4);
-    CU(cuGraphExecMemcpyNodeSetParams(picking.graph, nodes[NODES + 1], &copy, gpu.context));
+    CU(cuGraphExecMemcpyNodeSetParams(picking.graph, marking.nodes[NODES + 1], &copy, gpu.context));
     check_marks(1, 3, 3);
 }
 
@@ -167,16 +99,16 @@ static void memset_is_changed(void)
 {
     CUDA_MEMSET_NODE_PARAMS set;
     learn_marking();
-    CU(cuGraphMemsetNodeGetParams(nodes[NODES], &set));
+    CU(cuGraphMemsetNodeGetParams(marking.nodes[NODES], &set));
     set.value = 2;
-    CU(cuGraphExecMemsetNodeSetParams(picking.graph, nodes[NODES], &set, gpu.context));
+    CU(cuGraphExecMemsetNodeSetParams(picking.graph, marking.nodes[NODES], &set, gpu.context));
     check_marks(2, 2, 3);
 }
 
 static void node_is_disabled(void)
 {
     learn_marking();
-    CU(cuGraphNodeSetEnabled(picking.graph, nodes[NODES + 2], 0));
+    CU(cuGraphNodeSetEnabled(picking.graph, marking.nodes[NODES + 2], 0));
     check_marks(1, 2, 0);
 }
 
@@ -201,18 +133,13 @@ static void source_is_changed(void)
     check_marks(1, 2, 3);
 }
 
-static void let_overlap(size_t from, size_t to, unsigned char port)
-{
-    CUgraphEdgeData edge = {port, .type = CU_GRAPH_DEPENDENCY_TYPE_PROGRAMMATIC};
-    CU(cuGraphAddDependencies(source, &nodes[from], &nodes[to], &edge, 1));
-}
-
 /* The kernels at its ends go untapped, and the others do not. */
 static void programmatic_edge(void)
 {
     open_marking();
     let_overlap(NODES - 1, NODES + 2, CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC);
-    CU(cuGraphInstantiate(&picking.graph, source, CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY));
+    CU(cuGraphInstantiate(&picking.graph, marking.source,
+                          CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY));
     AWAIT(tabled_chunks(), route());
     check_marks(1, 2, 3);
 }
@@ -462,155 +389,6 @@ static void twins_go_before_their_context(void)
     CHECK(plan_failure((struct cudasim_failure){0}));
 }
 
-static void keep_replaying(void)
-{
-    route_for(0.5);
-    check_marks(1, 2, 3);
-}
-
-static void replay_at_length(unsigned long long flags)
-{
-    CU(cuGraphInstantiate(&picking.graph, source, flags));
-    keep_replaying();
-}
-
-static void plain_graph(void)
-{
-    open_marking();
-    replay_at_length(0);
-}
-
-static void has_an_event_node(void)
-{
-    CUevent event;
-    open_marking();
-    CU(cuEventCreate(&event, 0));
-    CU(cuGraphAddEventRecordNode(&(CUgraphNode){NULL}, source, nodes, 1, event));
-    replay_at_length(0);
-}
-
-static void kernels_may_change_it(void)
-{
-    open_marking();
-    CU(cuGraphKernelNodeSetAttribute(
-        nodes[NODES + 2], CU_LAUNCH_ATTRIBUTE_DEVICE_UPDATABLE_KERNEL_NODE,
-        &(CUkernelNodeAttrValue){.deviceUpdatableKernelNode = {1, NULL}}));
-    replay_at_length(0);
-}
-
-static void kernels_may_launch_it(void)
-{
-    open_marking();
-    replay_at_length(CUDA_GRAPH_INSTANTIATE_FLAG_DEVICE_LAUNCH);
-}
-
-/* The first of each pair might spin until the second has run. */
-static void all_kernels_overlap(void)
-{
-    open_marking();
-    let_overlap(1, 4, CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER);
-    let_overlap(2, 7, CU_GRAPH_KERNEL_NODE_PORT_LAUNCH_ORDER);
-    let_overlap(5, 8, CU_GRAPH_KERNEL_NODE_PORT_PROGRAMMATIC);
-    replay_at_length(0);
-}
-
-static void module_is_unloaded(void)
-{
-    instantiate_marking();
-    CU(cuModuleUnload(gpu.module));
-    keep_replaying();
-}
-
-/* As Triton does whenever a kernel is collected. */
-static void another_module_is_unloaded(void)
-{
-    CUmodule module;
-    instantiate_marking();
-    CU(cuModuleLoadData(&module, gpu_kernels_ptx));
-    CU(cuModuleUnload(module));
-    route_until_fast();
-}
-
-static void clusters_change(void)
-{
-    instantiate_marking();
-    CU(cuFuncSetAttribute(gpu.fill, CU_FUNC_ATTRIBUTE_REQUIRED_CLUSTER_WIDTH, 1));
-    keep_replaying();
-}
-
-/* As many kernels' launchers do each time. */
-static void shared_memory_is_set(void)
-{
-    instantiate_marking();
-    CU(cuFuncSetAttribute(gpu.fill, CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, 0));
-    route_until_fast();
-}
-
-static void second_context(void)
-{
-    instantiate_marking();
-    CU(cuDevicePrimaryCtxRetain(&(CUcontext){NULL}, 1));
-    keep_replaying();
-}
-
-static void use_the_future_driver(void)
-{
-    job_needs_simulator("needs a driver with a new entry point");
-    restart_with("LD_LIBRARY_PATH", test_sibling_path("future"));
-}
-
-/* Its calls go straight to the driver. */
-static void unknown_import(void)
-{
-    use_the_future_driver();
-    instantiate_marking();
-    open_library(test_sibling_path("future/libfuture_plugin.so"), RTLD_LOCAL);
-    keep_replaying();
-}
-
-static void unload_kernels(void)
-{
-    CU(cuModuleUnload(gpu.module));
-}
-
-static void tool_calls_back(void)
-{
-    use_the_future_driver();
-    instantiate_marking();
-    *(void (**)(void))need_symbol(RTLD_DEFAULT, "future_tool") = unload_kernels;
-    CU(cuGraphUpload(picking.graph, main_stream));
-    keep_replaying();
-}
-
-static void unknown_call(void)
-{
-    use_the_future_driver();
-    open_marking();
-    __typeof__(&cuFutureLaunch) call = dlsym(RTLD_DEFAULT, FUTURE_NAME);
-    call(FUTURE_ARGUMENTS, (double[FUTURE_VALUES]){0});
-    replay_at_length(0);
-}
-
-static void job_fits(void)
-{
-    picking_open();
-    struct buffer buffer = buffer_new(card / 2);
-    capture_begin(main_stream);
-    gpu_sum(buffer.at, words_of(buffer), 1, picking.sum, main_stream);
-    CU(cuStreamEndCapture(main_stream, &source));
-    uint64_t before = holdings_now().driver.objects;
-    CU(NATIVE(cuGraphInstantiate)(&(CUgraphExec){NULL}, source, 0));
-    uint64_t native = holdings_now().driver.objects - before;
-    CU(cuGraphInstantiate(&picking.graph, source, 0));
-    CHECK_EQ(holdings_now().driver.objects - before, 2 * native);
-}
-
-#define TWINS(title, function, check, ...)                                                         \
-    {                                                                                              \
-        .name = "twins/" title, .run = function, .verify = check,                                  \
-        .env = {"VRAMPOOL_ENGINE=managed", TABLES_ALONE, __VA_ARGS__},                             \
-    }
-
 const struct test_case twin_cases[] = {
     TWINS("experts-of-a-graph", experts_of_a_graph, twins_showed_the_tables, NULL),
     TWINS("scratch-is-reused", scratch_is_reused, twins_showed_the_tables, NULL),
@@ -632,19 +410,5 @@ const struct test_case twin_cases[] = {
     TWINS("cannot-be-launched", twin_cannot_be_launched, twins_were_made, NULL),
     TWINS("context-ends", context_ends, twins_showed_the_tables, NULL),
     TWINS("go-before-their-context", twins_go_before_their_context, twins_were_made, NULL),
-    TWINS("another-module-is-unloaded", another_module_is_unloaded, twins_showed_the_tables, NULL),
-    TWINS("shared-memory-is-set", shared_memory_is_set, twins_showed_the_tables, NULL),
-    TWINS("not-if-all-kernels-overlap", all_kernels_overlap, no_twins, NULL),
-    TWINS("not-after-an-unload", module_is_unloaded, no_twins, NULL),
-    TWINS("not-after-a-tool-unloads", tool_calls_back, no_twins, NULL),
-    TWINS("not-after-clusters-change", clusters_change, no_twins, NULL),
-    TWINS("not-beside-a-second-context", second_context, no_twins, "CUDASIM_GPUS=2"),
-    TWINS("not-beside-an-unknown-import", unknown_import, no_twins, NULL),
-    TWINS("not-with-an-event-node", has_an_event_node, no_twins, NULL),
-    TWINS("not-if-kernels-may-change-it", kernels_may_change_it, no_twins, NULL),
-    TWINS("not-if-kernels-may-launch-it", kernels_may_launch_it, no_twins, NULL),
-    TWINS("not-after-an-unknown-call", unknown_call, no_twins, NULL),
-    TWINS("not-with-tables-off", plain_graph, no_twins, "VRAMPOOL_TABLES=never"),
-    TWINS("no-copy-while-it-fits", job_fits, no_twins, NULL),
     {0},
 };

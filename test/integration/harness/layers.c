@@ -61,6 +61,18 @@ void read_layer(size_t index, unsigned passes)
     expect_read(index);
 }
 
+void multiply_layer(size_t index, struct gpu_operation operation)
+{
+    CUfunction kernel;
+    size_t words = words_of(layers[index]);
+    CU(cuModuleGetFunction(&kernel, gpu.module, "gemm"));
+    operation.out = own.total;
+    operation.operands[0] =
+        (struct gpu_operand){layers[index].at, .words = words, .passes = REREADS};
+    CU(gpu_launch(kernel, words, (void *[]){&operation}, own.stream));
+    expect_read(index);
+}
+
 void read_layers(size_t count, unsigned passes)
 {
     for (size_t i = 0; i < count; i++)

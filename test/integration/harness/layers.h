@@ -30,6 +30,8 @@ void model_new(void); /* opens the job first */
 void model_retire(void);
 void expect_read(size_t index);
 void read_layer(size_t index, unsigned passes);
+/* As a matrix product does. The operation has any further operands, and counts the layer. */
+void multiply_layer(size_t index, struct gpu_operation operation);
 void read_layers(size_t count, unsigned passes);
 void lap(void);
 bool has_moved_for(const char *reason);
