@@ -16,6 +16,9 @@
  * memory can take a minute. */
 #define PATIENCE_BEFORE_FAILING (120 * SECOND)
 
+/* For a thread of ours to stop. */
+#define PATIENCE_AT_EXIT (2 * SECOND)
+
 static inline uint64_t read_clock(clockid_t clock)
 {
     struct timespec now;

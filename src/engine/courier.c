@@ -9,8 +9,6 @@
 /* Whoever would give it more than this waits for those. */
 #define MOST_CALLS 8192
 
-#define STOP_PATIENCE (2 * SECOND)
-
 struct order {
     enum {
         ORDER_ADVISE,
@@ -189,7 +187,7 @@ void courier_finish(struct device *device, uint64_t patience)
 void couriers_stop(void)
 {
     are_stopped = true;
-    uint64_t deadline = wall_now() + STOP_PATIENCE;
+    uint64_t deadline = wall_now() + PATIENCE_AT_EXIT;
     DEVICE_FOREACH (device) {
         if (couriers[device->ordinal])
             courier_await(device, couriers[device->ordinal]->sent, deadline);

@@ -56,9 +56,6 @@
 /* By one such timing alone. */
 #define MOST_CROWDED_PASSES 8
 
-/* No schedule leaves so many in place on purpose. */
-#define MISHAP_PASSES 4
-
 /* The passes in a few timings, oldest first. */
 struct samples {
     uint32_t count;

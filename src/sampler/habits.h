@@ -8,6 +8,9 @@
 /* Of an operand. The time spent on less is mostly latency. */
 #define LEAST_REREAD_BYTES (1 << 20)
 
+/* No schedule leaves so many in place on purpose. */
+#define MISHAP_PASSES 4
+
 /* Of its last timing. */
 struct habit {
     uint64_t reach; /* UINT64_MAX if it got to the end of every operand */

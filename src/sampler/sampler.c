@@ -44,8 +44,6 @@
 #define UPHEAVAL_PART 4
 #define USUAL_UPHEAVALS (10 * SECOND)
 
-#define STOP_PATIENCE (2 * SECOND)
-
 static struct lock lock = LOCK(sampler);
 static pthread_cond_t changed;
 static bool started, stopping, working, summoned;
@@ -371,7 +369,7 @@ void sampler_stop(void)
     if (started)
         pthread_cond_broadcast(&changed);
     /* exit may come from a signal handler, on a thread that holds a lock which the round needs. */
-    struct timespec until = wall_timespec(wall_now() + STOP_PATIENCE);
+    struct timespec until = wall_timespec(wall_now() + PATIENCE_AT_EXIT);
     while (working && !pthread_cond_timedwait(&changed, &lock.mutex, &until))
         continue;
     lock_give(&lock);

@@ -12,8 +12,7 @@
 /* A loop with more is not staged. That is operands of 1,000 cards or more in a lap. */
 #define MOST_TOUCHES (1 << 21)
 
-/* A schedule is mended for cells with so many passes, up to this part of the room. */
-#define MENDED_PASSES 4
+/* A schedule is mended for up to this part of the room. */
 #define MENDED_PART 32
 
 /* Where steps keep differing, what was used this lately counts for more than an optimizer's state.
@@ -121,7 +120,7 @@ void survey_mend(struct survey *survey)
     for (const struct touch *touch = lap->touches; touch < lap->touches + lap->touch_count;
          touch++) {
         struct cell *cell = &lap->cells[touch->cell];
-        if (cell->part == PART_IN_PLACE && touch->passes > MENDED_PASSES &&
+        if (cell->part == PART_IN_PLACE && touch->passes > MISHAP_PASSES &&
             (bytes += cell->bytes) <= lap->room / MENDED_PART)
             cell->part = PART_RESIDENT;
     }
