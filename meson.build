@@ -1,7 +1,7 @@
 project(
   'vrampool',
   'c',
-  version: '0.7.0',
+  version: '0.8.0',
   license: 'MIT',
   meson_version: '>=0.61',
   default_options: ['c_std=c11', 'warning_level=2', 'werror=true', 'buildtype=debugoptimized'],

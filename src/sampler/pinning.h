@@ -7,8 +7,7 @@
 
 /* After an allocation has spilled: leaves the host tier with the spare handles that another like
  * it, or like those just before it, would take. They are within the budget, any allocation can have
- * their room, and unused ones go as all spares do. Between handles it lets other threads into the
- * device. */
+ * their room, and unused ones go as all spares do. It pins outside the device. */
 void pinning_run_ahead(struct device *device);
 
 #endif
