@@ -102,7 +102,9 @@ static double bid_of(const struct snapshot *snapshot, const struct toll *toll,
                      const struct candidate *in)
 {
     double margin = in->counted ? COUNTED_MARGIN : MARGIN + (in->probed ? 0 : snapshot->doubt);
-    return (in->heat - swap_cost(toll) / foresight_of(in)) / margin;
+    double gain = in->heat - swap_cost(toll) / foresight_of(in);
+    /* A loss can displace only what is unused, and a wider margin must not shrink it. */
+    return gain / (gain < 0 ? MARGIN : margin);
 }
 
 double planner_counted_bar(const struct rates *rates, uint64_t bytes, double bar, double foresight)
@@ -223,7 +225,7 @@ bool shortlist_takes_victim(struct shortlist *list, const struct candidate *resi
 
 double shortlist_bar(const struct shortlist *list)
 {
-    return list->has_room ? 0 : MIN(list->coldest, FLT_MAX) * MARGIN;
+    return list->has_room ? 0 : MIN(MAX(list->coldest, 0), FLT_MAX) * MARGIN;
 }
 
 bool grounds_stand(const struct grounds *then, const struct grounds *present, double hottest,

@@ -100,6 +100,20 @@ Test(planner, doubt_protects_the_warm_but_not_the_cold)
     cr_expect_eq(verdict_of(all, 0), VERDICT_STAY);
 }
 
+Test(planner, unused_memory_makes_way_once_both_moves_are_paid_whatever_the_doubt)
+{
+    struct snapshot snapshot = full_card();
+    float both = 2 * (float)planner_move_cost(&rates, CHUNK);
+    for (int doubt = 0; doubt <= 4; doubt++) {
+        snapshot.doubt = doubt;
+        struct candidate all[] = {
+            chunk(0, true, PLANNER_UNUSED_HEAT, CHUNK), chunk(1, true, PLANNER_UNUSED_HEAT, CHUNK),
+            chunk(2, false, both + 0.1F, CHUNK), chunk(3, false, both - 0.1F, CHUNK)};
+        cr_expect_eq(planner_decide(&snapshot, all, COUNT(all)), 2);
+        cr_expect_eq(verdict_of(all, 2), VERDICT_HOT);
+    }
+}
+
 Test(planner, a_small_victim_is_spared_when_a_large_one_suffices)
 {
     struct snapshot snapshot = full_card();
@@ -243,6 +257,17 @@ Test(grounds, a_plan_stands_until_any_of_them_changes)
     changed[4].epoch++;
     for (size_t i = 0; i < COUNT(changed); i++)
         cr_expect_not(grounds_stand(&then, &changed[i], 0, 0), "change %zu", i);
+}
+
+Test(grounds, unused_memory_does_not_keep_a_quiet_job_planning)
+{
+    struct snapshot snapshot = full_card();
+    struct shortlist list = shortlist_new(&snapshot);
+    struct candidate unused = chunk(0, true, PLANNER_UNUSED_HEAT, CHUNK);
+    shortlist_note_resident(&list, &unused);
+    const struct grounds then = {.bar = shortlist_bar(&list), .expire_at = 1};
+    cr_expect(grounds_stand(&then, &then, 0, 0));
+    cr_expect_not(grounds_stand(&then, &then, 1, 0));
 }
 
 Test(grounds, no_plan_that_is_skipped_would_have_moved_anything)
