@@ -16,6 +16,7 @@
 #include "hooks/sharing.h"
 #include "sampler/looks.h"
 #include "sampler/park_watch.h"
+#include "sampler/pinning.h"
 #include "sampler/sampler.h"
 #include "tiers/budget.h"
 #include "tiers/hbm.h"
@@ -90,16 +91,20 @@ CUresult allocation_spill(struct device *device, uint64_t bytes,
 {
     if (watch_request_room(device, bytes) && !attempt(request, false))
         return CUDA_SUCCESS;
-    if (bytes + device_chunk_bytes(device) > budget_room() || tier_count > 2)
+    pinning_favour(device);
+    /* A chunk is for rounding, and another for one that is about to be pinned ahead. */
+    if (bytes + 2 * device_chunk_bytes(device) > budget_room() || tier_count > 2)
         trim_other_devices(device);
-    if (!segment_could_spill(device, bytes) && reclaim(device, PATIENCE_BEFORE_FAILING) &&
-        !attempt(request, false))
+    bool has_fitted = !segment_could_spill(device, bytes) &&
+                      reclaim(device, PATIENCE_BEFORE_FAILING) && !attempt(request, false);
+    CUresult result = has_fitted ? CUDA_SUCCESS : attempt(request, true);
+    pinning_end_favour(device);
+    if (has_fitted)
         return CUDA_SUCCESS;
-    CUresult result = attempt(request, true);
     if (result == CUDA_ERROR_OUT_OF_MEMORY)
         refusal_expect_retry();
     /* The program's next call may load a kernel, for which the driver needs room. This is asked
-     * first, since the sampler holds the device while it pins memory ahead. */
+     * before the sampler wakes, since its round holds the device. */
     bool must_wait = !result && options_get()->policy == POLICY_AUTO && lacks_headroom(device);
     sampler_notice_spill(device);
     if (must_wait) {

@@ -22,6 +22,9 @@ struct order {
     uint64_t bytes;
 };
 
+static atomic_uint favours[MAX_DEVICES];
+static atomic_bool is_stopped;
+
 static size_t count_of(const struct order *order, size_t first, uint64_t bytes)
 {
     size_t count = 0;
@@ -92,12 +95,36 @@ static struct order order_for(struct device *device)
     return less_spares(device, &order);
 }
 
+static bool may_pin(const struct device *device)
+{
+    DEVICE_FOREACH (other) {
+        if (other != device && favours[other->ordinal])
+            return false;
+    }
+    return !is_stopped;
+}
+
 void pinning_run_ahead(struct device *device)
 {
     device_enter(device, NULL);
     struct order order = order_for(device);
     tier_begin_stock(device);
     device_leave(device);
-    for (size_t i = 0; i < order.count && tier_stock(device, order.sizes[i]);)
+    for (size_t i = 0; i < order.count && may_pin(device) && tier_stock(device, order.sizes[i]);)
         i++;
+}
+
+void pinning_favour(const struct device *device)
+{
+    favours[device->ordinal]++;
+}
+
+void pinning_end_favour(const struct device *device)
+{
+    favours[device->ordinal]--;
+}
+
+void pinning_stop(void)
+{
+    is_stopped = true;
 }

@@ -10,4 +10,12 @@
  * their room, and unused ones go as all spares do. It pins outside the device. */
 void pinning_run_ahead(struct device *device);
 
+/* Round an allocation that spills. It counts on the budget's room, and cannot take another
+ * device's spares once it has begun, so none are added meanwhile. */
+void pinning_favour(const struct device *device);
+void pinning_end_favour(const struct device *device);
+
+/* For good, after the handle that is under way. */
+void pinning_stop(void);
+
 #endif

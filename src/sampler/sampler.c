@@ -362,6 +362,7 @@ void sampler_await_round(void)
 void sampler_stop(void)
 {
     park_stop();
+    pinning_stop();
     gate_stop_moves();
     couriers_stop();
     lock_take(&lock);

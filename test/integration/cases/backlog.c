@@ -179,11 +179,11 @@ static bool frees_while_memory_is_pinned(void)
     return was_under_way;
 }
 
-static CUdeviceptr fill_a_large_card(void)
+static CUdeviceptr fill_large_card(CUdevice device)
 {
     job_needs_simulator("counts the driver's handles");
     CU(cuInit(0)); /* job_open is for small cards, whose chunks are soon pinned */
-    CU(cuDevicePrimaryCtxRetain(&gpu.context, 0));
+    CU(cuDevicePrimaryCtxRetain(&gpu.context, device));
     CU(cuCtxSetCurrent(gpu.context));
     CUdeviceptr resident;
     CU(cuDeviceTotalMem(&card, gpu.device));
@@ -194,7 +194,7 @@ static CUdeviceptr fill_a_large_card(void)
 
 static void pinning_gives_way(void)
 {
-    CUdeviceptr resident = fill_a_large_card();
+    CUdeviceptr resident = fill_large_card(0);
     CHECK(frees_while_memory_is_pinned() || frees_while_memory_is_pinned());
     CU(cuMemFree(resident));
 }
@@ -203,7 +203,7 @@ static void pinning_gives_way(void)
  */
 static bool free_stops_pinning(void)
 {
-    CUdeviceptr resident = fill_a_large_card(), spilled[2];
+    CUdeviceptr resident = fill_large_card(0), spilled[2];
     for (size_t i = 0; i < 2; i++)
         CU(cuMemAlloc(&spilled[i], 1024 * MIB));
     size_t host = holdings_now().driver.memories - card / (32 * MIB);
@@ -221,11 +221,31 @@ static void pinning_stops_at_a_free(void)
     CHECK(free_stops_pinning() || free_stops_pinning());
 }
 
+static size_t handles_before_exit;
+
+static void check_little_was_pinned(void)
+{
+    CHECK(holdings_now().driver.memories < handles_before_exit + 24);
+}
+
+/* That handler runs after the library's, which would wait for all 32 chunks. */
+static void pinning_stops_at_exit(void)
+{
+    atexit(check_little_was_pinned);
+    fill_large_card(0);
+    CUdeviceptr spilled;
+    size_t before = holdings_now().driver.memories;
+    for (size_t i = 0; i < 2; i++)
+        CU(cuMemAlloc(&spilled, 1024 * MIB));
+    AWAIT(holdings_now().driver.memories > before + 64, sleep_ms(1));
+    handles_before_exit = holdings_now().driver.memories;
+}
+
 /* The budget is 4 GiB. A chunk that is being pinned ahead is charged to it, and is not yet spare.
  */
 static void pinning_leaves_the_whole_budget(void)
 {
-    CUdeviceptr resident = fill_a_large_card(), spilled[3];
+    CUdeviceptr resident = fill_large_card(0), spilled[3];
     size_t before = holdings_now().driver.memories;
     for (size_t i = 0; i < 2; i++)
         CU(cuMemAlloc(&spilled[i], 512 * MIB));
@@ -234,6 +254,22 @@ static void pinning_leaves_the_whole_budget(void)
     for (size_t i = 0; i < 3; i++)
         CU(cuMemFree(spilled[i]));
     CU(cuMemFree(resident));
+}
+
+/* The budget is 4 GiB, and the first GPU has 512 MiB to pin ahead. */
+static void pinning_leaves_the_budget_to_another_gpu(void)
+{
+    CUdeviceptr held[6] = {fill_large_card(1)};
+    CUcontext other = gpu.context;
+    held[1] = fill_large_card(0);
+    size_t before = holdings_now().driver.memories;
+    for (size_t i = 2; i < 5; i++)
+        CU(cuMemAlloc(&held[i], 256 * MIB));
+    AWAIT(holdings_now().driver.memories > before + 24 + 2, sleep_ms(1));
+    CU(cuCtxSetCurrent(other));
+    CU(cuMemAlloc(&held[5], 2900 * MIB));
+    for (size_t i = 0; i < 6; i++)
+        CU(cuMemFree(held[i]));
 }
 
 static void slow_lap(void)
@@ -276,9 +312,16 @@ const struct test_case backlog_cases[] = {
     {.name = "backlog/pinning-stops-at-a-free",
      .run = pinning_stops_at_a_free,
      {MAPPED_ONLY, REAL_TIME, "CUDASIM_HBM=16G", "VRAMPOOL_HBM=8G", "VRAMPOOL_TIERS=host=16G"}},
+    {.name = "backlog/pinning-stops-at-exit",
+     .run = pinning_stops_at_exit,
+     {MAPPED_ONLY, REAL_TIME, "CUDASIM_HBM=16G", "VRAMPOOL_HBM=8G", "VRAMPOOL_TIERS=host=16G"}},
     {.name = "backlog/pinning-leaves-the-whole-budget",
      .run = pinning_leaves_the_whole_budget,
      {MAPPED_ONLY, REAL_TIME, "CUDASIM_HBM=16G", "VRAMPOOL_HBM=8G", "VRAMPOOL_TIERS=host=4G"}},
+    {.name = "backlog/pinning-leaves-the-budget-to-another-gpu",
+     .run = pinning_leaves_the_budget_to_another_gpu,
+     {MAPPED_ONLY, REAL_TIME, "CUDASIM_GPUS=2", "CUDASIM_HBM=16G", "VRAMPOOL_HBM=8G",
+      "VRAMPOOL_TIERS=host=4G"}},
     {"backlog/learns-in-real-time", learns_in_real_time, {REAL_TIME}, .verify = verify_staged},
     {0},
 };
