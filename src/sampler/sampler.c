@@ -39,6 +39,9 @@
 #define STUDY_PART 32
 #define LISTENING_PART 64
 
+/* No move is charged more than this, so that it blinds the sampler only for a short while. */
+#define DEAREST_MOVE (DUTY_MEMORY / STUDY_PART)
+
 /* A job that has a new schedule, or for which this part of the card has just moved, is not steady
  * and owes nothing. What may be a job's habit counts only once in so long. */
 #define UPHEAVAL_PART 4
@@ -81,13 +84,13 @@ static void note_upheaval(bool may_be_habit)
 }
 
 /* These two return whether anything moved. */
-static bool balance(struct device *device, bool urgent)
+static bool balance(struct device *device, struct round round, bool urgent)
 {
     uint64_t moving = engine_moving_time, bytes = balance_device(device, urgent);
     if (bytes >= device->capacity / UPHEAVAL_PART)
         note_upheaval(is_steered());
-    else if (is_steered())
-        duty_defer(&study, engine_moving_time - moving);
+    if (is_steered() && !round.urgent)
+        duty_defer(&study, MIN(engine_moving_time - moving, DEAREST_MOVE));
     return bytes;
 }
 
@@ -107,7 +110,7 @@ static bool place(struct device *device, struct round round)
         return moved;
     bool at_leisure = may_move(device) && round.informed;
     if (say == SAY_HEAT && (at_leisure || urgent))
-        moved |= balance(device, urgent);
+        moved |= balance(device, round, urgent);
     if (at_leisure && !moved && !round.urgent && rehearse_allows_spreading(device))
         moved = balance_spread(device);
     if (at_leisure && !moved && !urgent)
