@@ -6,11 +6,9 @@
 #include <stdint.h>
 #include <sys/param.h>
 
-/* Idle time counts for this long, so a change in the job is met at full speed. */
-#define DUTY_MEMORY ((uint64_t)2000000000)
-
 struct duty {
-    unsigned part; /* each nanosecond of work is paid for by this many of the wall clock's */
+    unsigned part;   /* each nanosecond of work is paid for by this many of the wall clock's */
+    uint64_t memory; /* idle time counts for this long, so a change is met at full speed */
     uint64_t paid_at;
     uint64_t deferred; /* nanoseconds of work that the next charge includes */
 };
@@ -19,7 +17,7 @@ static inline void duty_charge(struct duty *duty, uint64_t worked, uint64_t now)
 {
     worked += duty->deferred;
     duty->deferred = 0;
-    duty->paid_at = MAX(duty->paid_at, now - MIN(now, DUTY_MEMORY)) + duty->part * worked;
+    duty->paid_at = MAX(duty->paid_at, now - MIN(now, duty->memory)) + duty->part * worked;
 }
 
 /* For work that goes on during a rest, which would otherwise keep putting off the rest's end. */

@@ -55,6 +55,7 @@ static struct director {
     uint64_t due;                /* or sooner, if there are new rereaders: a place on the trail */
     uint64_t rereaders, mishaps; /* habits' counts of them */
     unsigned setbacks;
+    bool has_settled;
     uint64_t agreed_since, short_since; /* places on the trail, or 0 */
     uint64_t length, short_length;      /* on it, of the last lap reviewed and of that short one */
     enum say say;
@@ -258,7 +259,8 @@ static bool fix(struct survey *survey, struct device *device, enum outcome outco
 
 static void rest(struct director *director, uint64_t began, uint64_t agreed_laps)
 {
-    uint64_t part = agreed_laps >= SETTLING_LAPS ? SETTLED_REST_PER_WORK : REST_PER_WORK;
+    director->has_settled = agreed_laps >= SETTLING_LAPS;
+    uint64_t part = director->has_settled ? SETTLED_REST_PER_WORK : REST_PER_WORK;
     uint64_t now = wall_now(), worked = thread_time() - began;
     director->next_review = now + part * worked;
     director->soonest_review = now + REST_PER_WORK * worked;
@@ -431,6 +433,12 @@ bool rehearse_device(struct device *device, bool urgent)
     director->mishaps = habits_mishaps();
     director->due = trail_end() + 1;
     return review(device);
+}
+
+bool rehearse_is_learning(const struct device *device)
+{
+    const struct director *director = &directors[device->ordinal];
+    return director->say != SAY_HEAT && !director->has_settled;
 }
 
 enum say rehearse_say(const struct device *device)

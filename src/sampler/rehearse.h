@@ -12,6 +12,9 @@ bool rehearse_device(struct device *device, bool urgent);
 /* Whether the options and the job leave room for any schedule. */
 bool rehearse_is_allowed(const struct device *device);
 
+/* Whether there is a schedule, and reviews have yet to agree with it for a lap or two. */
+bool rehearse_is_learning(const struct device *device);
+
 /* What decides where the device's chunks are. */
 enum say {
     SAY_HEAT,

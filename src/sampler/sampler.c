@@ -38,6 +38,12 @@
  * the rest pays for a long review, since a full ring drops launches. */
 #define STUDY_PART 32
 #define LISTENING_PART 64
+#define DUTY_MEMORY (2 * SECOND)
+
+/* A schedule's first laps each want a review, and may be too short to pay for one. They draw on a
+ * reserve, which fills slowly. */
+#define RESERVE_PART 256
+#define RESERVE_MEMORY (64 * SECOND)
 
 /* No move is charged more than this, so that it blinds the sampler only for a short while. */
 #define DEAREST_MOVE (DUTY_MEMORY / STUDY_PART)
@@ -54,7 +60,9 @@ static bool noticed;        /* since the round began */
 static device_set spilling; /* likewise: those on which an allocation has spilled */
 static uint64_t hurries_asked, hurries_served;
 static bool had_upheaval; /* in this round */
-static struct duty study = {.part = STUDY_PART}, listening = {.part = LISTENING_PART};
+static struct duty study = {.part = STUDY_PART, .memory = DUTY_MEMORY};
+static struct duty listening = {.part = LISTENING_PART, .memory = DUTY_MEMORY};
+static struct duty reserve = {.part = RESERVE_PART, .memory = RESERVE_MEMORY};
 
 /* What a round is for, beyond the chores that cannot wait. */
 struct round {
@@ -183,6 +191,23 @@ static bool listen_if_due(bool studies, uint64_t now)
     return is_due;
 }
 
+static bool is_learning(void)
+{
+    DEVICE_FOREACH (device) {
+        if (rehearse_is_learning(device))
+            return true;
+    }
+    return false;
+}
+
+/* Null if nothing can pay for a study now. */
+static struct duty *find_payer(uint64_t now)
+{
+    if (duty_allows_work(&study, now))
+        return &study;
+    return is_learning() && duty_allows_work(&reserve, now) ? &reserve : NULL;
+}
+
 /* `waking` is the processor time that the pause before it took. */
 static bool run_round(bool urgent, uint64_t waking)
 {
@@ -190,7 +215,8 @@ static bool run_round(bool urgent, uint64_t waking)
     if (park_has_holes())
         return again;
     uint64_t began = study_time(), now = wall_now();
-    struct round round = {.urgent = urgent, .studies = urgent || duty_allows_work(&study, now)};
+    struct duty *payer = find_payer(now);
+    struct round round = {.urgent = urgent, .studies = urgent || payer};
     round.informed = listen_if_due(round.studies, now);
     exports_collect();
     again |= exports_are_kept();
@@ -200,8 +226,8 @@ static bool run_round(bool urgent, uint64_t waking)
     samples_tend();
     bulletin_tend();
     /* Were chores and calls charged too, they could put off every study for ever. */
-    if (round.studies && !urgent)
-        duty_charge(&study, waking + study_time() - began, now);
+    if (payer && !urgent)
+        duty_charge(payer, waking + study_time() - began, now);
     if (had_upheaval)
         duty_forgive(&study);
     had_upheaval = false;

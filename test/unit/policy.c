@@ -9,6 +9,7 @@
 #include <string.h>
 
 #define CHUNK (32 * MIB)
+#define DUTY_MEMORY ((uint64_t)2000000000)
 #define COUNT(array) (sizeof(array) / sizeof(array)[0])
 
 static const struct rates rates = {.hbm = 3e12, .link = 50e9, .remap_seconds = 1e-4};
@@ -314,7 +315,7 @@ static uint64_t work_flat_out(struct duty *duty, uint64_t now, uint64_t millisec
 Test(duty, holds_any_size_of_work_to_its_share)
 {
     for (uint64_t lump = 200000; lump < 100000000; lump *= 4) {
-        struct duty duty = {.part = 25};
+        struct duty duty = {.part = 25, .memory = DUTY_MEMORY};
         double worked = (double)work_flat_out(&duty, 0, 100000, lump);
         cr_expect_float_eq(worked / 100e9, 0.04, 0.001);
     }
@@ -322,7 +323,7 @@ Test(duty, holds_any_size_of_work_to_its_share)
 
 Test(duty, what_is_forgiven_puts_nothing_off)
 {
-    struct duty duty = {.part = 25};
+    struct duty duty = {.part = 25, .memory = DUTY_MEMORY};
     uint64_t now = 10 * DUTY_MEMORY;
     duty_charge(&duty, DUTY_MEMORY, now);
     cr_expect_not(duty_allows_work(&duty, 2 * now));
@@ -332,7 +333,7 @@ Test(duty, what_is_forgiven_puts_nothing_off)
 
 Test(duty, deferred_work_lengthens_the_next_rest_and_not_this_one)
 {
-    struct duty duty = {.part = 25};
+    struct duty duty = {.part = 25, .memory = DUTY_MEMORY};
     duty_charge(&duty, 10, 0);
     duty_defer(&duty, 4);
     cr_expect(duty_allows_work(&duty, 250));
@@ -344,9 +345,11 @@ Test(duty, deferred_work_lengthens_the_next_rest_and_not_this_one)
 
 Test(duty, a_long_rest_saves_up_only_a_short_burst)
 {
-    struct duty duty = {.part = 25};
-    uint64_t worked = work_flat_out(&duty, 1000 * DUTY_MEMORY, 1000, 1000000);
-    cr_expect_float_eq((double)worked, (DUTY_MEMORY + 1e9) / 25, 2e6);
+    for (uint64_t memory = DUTY_MEMORY; memory <= 4 * DUTY_MEMORY; memory *= 4) {
+        struct duty duty = {.part = 25, .memory = memory};
+        uint64_t worked = work_flat_out(&duty, 1000 * DUTY_MEMORY, 1000, 1000000);
+        cr_expect_float_eq((double)worked, ((double)memory + 1e9) / 25, 2e6);
+    }
 }
 
 /* A loop over 1.5 cards that rereads each chunk, with a plan after every chunk. It starts with too
