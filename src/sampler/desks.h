@@ -48,7 +48,7 @@ struct errand {
 
     /* If the launch is a twin's, the data is a copy of the tray, and the look has no excerpts. */
     struct twin *twin;
-    struct duty duties[MOST_SERIES];
+    struct tap_duty duties[MOST_SERIES];
     struct stream_key stream;
     double tap_seconds; /* if they were timed */
 };

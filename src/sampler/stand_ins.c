@@ -13,7 +13,7 @@ struct agenda {
     bool may_time;
     struct demand {
         struct brief brief;
-        struct duty duties[MOST_SERIES];
+        struct tap_duty duties[MOST_SERIES];
         bool is_due;
     } of[PURPOSE_COUNT + 1];
 };
@@ -54,7 +54,7 @@ static struct item with_room_to_grow(struct item item, enum purpose purpose)
     return item;
 }
 
-static void add(struct agenda *agenda, enum purpose purpose, struct item item, struct duty duty)
+static void add(struct agenda *agenda, enum purpose purpose, struct item item, struct tap_duty duty)
 {
     struct demand *demand = &agenda->of[purpose];
     if (demand->brief.count == MOST_SERIES)
@@ -73,9 +73,9 @@ static void consider(void *state, const struct series *series)
         return;
     struct site_turns turns = site_take_turns(site, (uint32_t)series->count, agenda->may_time);
     const struct site_request *request = &turns.request;
-    struct duty duty = {request->stage, request->launches, request->skipped,
-                        request->launches &&
-                            series_reaches(series, looks_major_bytes(agenda->device))};
+    struct tap_duty duty = {request->stage, request->launches, request->skipped,
+                            request->launches &&
+                                series_reaches(series, looks_major_bytes(agenda->device))};
     if (!looks_are_worth_it(duty.is_major))
         return;
     struct item item = {site, series->function, request->purpose == PURPOSE_TIME ? 1 : FIRST_ONLY,
@@ -89,7 +89,7 @@ static void consider(void *state, const struct series *series)
     if (!request->launches)
         add(agenda, PURPOSE_TIME, item, duty);
     item.every = MIN(turns.every, (uint32_t)series->count);
-    add(agenda, PURPOSE_COUNT, item, (struct duty){0});
+    add(agenda, PURPOSE_COUNT, item, (struct tap_duty){0});
 }
 
 /* The job may wait for its making, which is therefore paid for as a copy is. */
@@ -132,7 +132,7 @@ static bool submit(struct errand *errand, CUstream stream)
 }
 
 /* Another graph of the same kernels may have operands that this one's taps cannot read. */
-static bool has_tap_on_duty(const struct twin *twin, const struct duty *duties)
+static bool has_tap_on_duty(const struct twin *twin, const struct tap_duty *duties)
 {
     for (size_t i = 0; i < twin->brief.count; i++) {
         if (twin->tap_counts[i] && (duties[i].launches || twin->brief.purpose == PURPOSE_COUNT))

@@ -287,7 +287,7 @@ CUresult twin_read_times(struct twin *twin, double *stalled)
 }
 
 /* Those that answer a request are spread evenly over the layers. */
-static bool is_on_duty(const struct duty *duty, size_t rank, size_t count)
+static bool is_on_duty(const struct tap_duty *duty, size_t rank, size_t count)
 {
     size_t place = (rank + count - duty->first % count) % count;
     return place * duty->launches % count < duty->launches;
@@ -302,11 +302,11 @@ static bool writes_table(const struct look *look)
     return false;
 }
 
-void twin_show(const struct twin *twin, const struct duty *duties, const struct look *whole,
+void twin_show(const struct twin *twin, const struct tap_duty *duties, const struct look *whole,
                const char *data, void (*take)(const struct look *look))
 {
     for (const struct tap *tap = twin->taps; tap; tap = tap->next) {
-        const struct duty *duty = &duties[tap->item];
+        const struct tap_duty *duty = &duties[tap->item];
         bool answers = is_on_duty(duty, tap->rank, twin->tap_counts[tap->item]);
         if (!answers && tap->look.purpose == PURPOSE_GLANCE)
             continue;

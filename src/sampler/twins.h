@@ -45,7 +45,7 @@ struct twin {
 };
 
 /* What one launch of a twin owes the request of each item's site. Other taps are counts. */
-struct duty {
+struct tap_duty {
     uint32_t stage, launches, first;
     bool is_major;
 };
@@ -80,7 +80,7 @@ CUresult twin_copy_echoes(const struct twin *twin, CUstream stream);
 CUresult twin_read_times(struct twin *twin, double *stalled);
 
 /* Shows a look for each tap, from a copy of the tray. `whole` has what they have in common. */
-void twin_show(const struct twin *twin, const struct duty *duties, const struct look *whole,
+void twin_show(const struct twin *twin, const struct tap_duty *duties, const struct look *whole,
                const char *data, void (*take)(const struct look *look));
 
 #endif
