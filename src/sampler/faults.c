@@ -23,6 +23,10 @@
 #define EXPLAINING_CREDITS 3
 #define EXPLAINING_TIME SECOND
 
+/* On a large card a loop takes longer than that to come round, and may be queued a lap ahead. So a
+ * kernel's claim stands for at least so many readings of what is spilled. */
+#define EXPLAINING_LAPS 2
+
 /* Now and then one such chunk is probed. If they then claim this much of it with no fault, and for
  * this long, its range's are no longer believed. */
 #define FALSE_PASSES 16
@@ -190,6 +194,11 @@ bool faults_are_steering(void)
     return false;
 }
 
+static uint64_t claim_ends(const struct lookout *lookout, const struct heat *heat)
+{
+    return heat->used_at + MAX(EXPLAINING_TIME, heat->launched ? lookout->claim_time : 0);
+}
+
 static bool is_explained(const struct lookout *lookout, const struct range *range, size_t chunk)
 {
     const struct heat *heat = range->heat ? &range->heat[chunk] : NULL;
@@ -202,14 +211,14 @@ static bool is_explained(const struct lookout *lookout, const struct range *rang
     hearsay->credited_at = (uint32_t)heat->used_at;
     /* Heat fades only as arguments show other work, so hidden work must date it too. */
     return hearsay->credits == EXPLAINING_CREDITS &&
-           heat->used_at + EXPLAINING_TIME > lookout->hidden_at &&
+           claim_ends(lookout, heat) > lookout->hidden_at &&
            heat_now(heat, model_of(range->device)->pace.epoch) >= EXPLAINING_PASSES;
 }
 
 static void review_touch(struct lookout *lookout, struct range *range, size_t chunk)
 {
     struct watch *watch = &range->watches->list.of[chunk];
-    watch->mentioned = range->heat && range->heat[chunk].used_at + EXPLAINING_TIME > now;
+    watch->mentioned = range->heat && claim_ends(lookout, &range->heat[chunk]) > now;
     /* The pass that filled a pool may be credited long after. */
     float claimed = MAX(range->watches->hearsay[chunk].claimed, range->watches->is_pool ? 1 : 0);
     watch->explained = watch->mentioned && !range->watches->doubted &&
@@ -293,6 +302,8 @@ static bool review(struct lookout *lookout, struct device *device, bool census)
     lookout->probing &= !news.launches || !news.settled[false] || !news.settled[true];
     news.late = count_launches() != launches;
     scout_begin(&lookout->scout, news);
+    double lap = (double)device_spilled(device) / model_of(device)->rates.link;
+    lookout->claim_time = (uint64_t)(EXPLAINING_LAPS * lap * SECOND);
     lookout->checkable = census ? 0 : lookout->checkable;
     struct range *range;
     DL_FOREACH (device->ranges, range)

@@ -27,7 +27,8 @@ struct lookout {
     struct scout scout;
     uint64_t launches, alive_at, hidden_at, next_check;
     uint64_t counted_at, counted_launches, census_time; /* of the last census */
-    size_t checkable; /* chunks on the host that arguments explain, by the last census */
+    uint64_t claim_time; /* for which a kernel's argument explains a chunk, at least */
+    size_t checkable;    /* chunks on the host that arguments explain, by the last census */
     bool touched, reviewed, news, lost;
     bool probing; /* no launch has been seen yet that came after the last probe was made */
 

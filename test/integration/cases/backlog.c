@@ -287,6 +287,26 @@ static void learns_in_real_time(void)
     model_retire();
 }
 
+/* A lap takes 1.6 s, so its first layers seem long unused as its last are read, and launches are
+ * heard of long before they meet a probe. Neither is a sign of hidden work. */
+static void long_loop_moves_nothing(void)
+{
+    job_needs_simulator("needs kernels of a known length");
+    const size_t bytes = 256 * MIB;
+    CUdeviceptr weights[400], total;
+    gpu_open();
+    CU(cuMemAlloc(&total, sizeof(uint64_t)));
+    for (size_t i = 0; i < sizeof weights / sizeof *weights; i++)
+        CU(cuMemAlloc(&weights[i], bytes));
+    CU(cuCtxSynchronize());
+    for (int lap = 0; lap < 6; lap++) {
+        for (size_t i = 0; i < sizeof weights / sizeof *weights; i++)
+            gpu_sum(weights[i], bytes / sizeof(uint64_t), 1, total, NULL);
+        CU(cuCtxSynchronize());
+    }
+    CHECK(!has_moved_for("\"hot\""));
+}
+
 const struct test_case backlog_cases[] = {
     {"backlog/gate-waits-for-long-work",
      gate_waits_for_long_work,
@@ -322,6 +342,11 @@ const struct test_case backlog_cases[] = {
      .run = pinning_leaves_the_budget_to_another_gpu,
      {MAPPED_ONLY, REAL_TIME, "CUDASIM_GPUS=2", "CUDASIM_HBM=16G", "VRAMPOOL_HBM=8G",
       "VRAMPOOL_TIERS=host=4G"}},
+    {.name = "backlog/long-loop-moves-nothing",
+     .run = long_loop_moves_nothing,
+     {REAL_TIME, "CUDASIM_HBM=32G", "VRAMPOOL_HBM=24G", "VRAMPOOL_TIERS=host=256G"},
+     .timeout_s = 120,
+     .managed = true},
     {"backlog/learns-in-real-time", learns_in_real_time, {REAL_TIME}, .verify = verify_staged},
     {0},
 };
