@@ -40,6 +40,11 @@
 #define LISTENING_PART 64
 #define DUTY_MEMORY (2 * SECOND)
 
+/* A job that is steered uses all that it gets, and is the faster for it. It may save up less, so
+ * that its share over a few seconds is no larger. */
+#define STEERING_PART 26
+#define STEERING_MEMORY (SECOND / 2)
+
 /* A schedule's first laps each want a review, and may be too short to pay for one. They draw on a
  * reserve, which fills slowly. */
 #define RESERVE_PART 256
@@ -203,6 +208,8 @@ static bool is_learning(void)
 /* Null if nothing can pay for a study now. */
 static struct duty *find_payer(uint64_t now)
 {
+    study.part = is_steered() ? STEERING_PART : STUDY_PART;
+    study.memory = is_steered() ? STEERING_MEMORY : DUTY_MEMORY;
     if (duty_allows_work(&study, now))
         return &study;
     return is_learning() && duty_allows_work(&reserve, now) ? &reserve : NULL;
