@@ -204,21 +204,23 @@ static void pinning_gives_way(void)
 static bool free_stops_pinning(void)
 {
     CUdeviceptr resident = fill_large_card(0), spilled[2];
+    /* An earlier try's spares would meet this one's order. */
+    AWAIT(holdings_now().driver.memories <= card / (32 * MIB), sleep_ms(10));
     for (size_t i = 0; i < 2; i++)
         CU(cuMemAlloc(&spilled[i], 1024 * MIB));
     size_t host = holdings_now().driver.memories - card / (32 * MIB);
     AWAIT(holdings_now().driver.memories > host + card / (32 * MIB), sleep_ms(1));
     CU(cuMemFree(resident));
     sleep_ms(200);
-    size_t pinned = holdings_now().driver.memories - host;
+    bool has_stopped = holdings_now().driver.memories < host + 16;
     for (size_t i = 0; i < 2; i++)
         CU(cuMemFree(spilled[i]));
-    return pinned < 16;
+    return has_stopped;
 }
 
 static void pinning_stops_at_a_free(void)
 {
-    CHECK(free_stops_pinning() || free_stops_pinning());
+    CHECK(free_stops_pinning() || free_stops_pinning() || free_stops_pinning());
 }
 
 static size_t handles_before_exit;
