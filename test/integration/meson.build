@@ -111,6 +111,7 @@ integration = executable(
     'cases/parking_races.c',
     'cases/parking_store.c',
     'cases/peers.c',
+    'cases/pinning.c',
     'cases/placement.c',
     'cases/pool_order.c',
     'cases/pools.c',

@@ -40,6 +40,7 @@ extern const struct test_case parking_store_cases[];
 extern const struct test_case parking_race_cases[];
 extern const struct test_case parking_early_cases[];
 extern const struct test_case peer_cases[];
+extern const struct test_case pinning_cases[];
 extern const struct test_case placement_cases[];
 extern const struct test_case pool_cases[];
 extern const struct test_case pool_order_cases[];

@@ -61,6 +61,7 @@ int main(int argc, char **argv)
         staging_trouble_cases,
         learning_cases,
         backlog_cases,
+        pinning_cases,
         spreading_cases,
         staged_allocator_cases,
         tuning_cases,

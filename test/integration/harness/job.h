@@ -15,6 +15,8 @@
 #define LATE_WORK "CUDASIM_DELAY_US=200000" /* queued work stays queued unless waited for */
 #define OLD_DRIVER "CUDASIM_DRIVER_VERSION=12040"
 #define NO_HOST_HANDLES "CUDASIM_HOST_HANDLES=0"
+#define REAL_TIME "CUDASIM_REAL_TIME=1"
+#define MAPPED_ONLY "VRAMPOOL_ENGINE=mapped"
 
 /* From the managed engine's message about a hot set that does not fit. */
 #define TOO_HOT "larger than"

@@ -4,8 +4,6 @@
 
 #include "job.h"
 
-#define MAPPED_ONLY "VRAMPOOL_ENGINE=mapped"
-
 enum {
     LAYERS = 24,
     REREADS = 32,
