@@ -177,6 +177,7 @@ static void forecast(void)
 
 static bool has_timed_graph(CUgraphExec graph, bool is_opaque)
 {
+    keep_busy(main_stream);
     CU(cuGraphLaunch(graph, main_stream));
     CU(cuStreamSynchronize(main_stream));
     const char *step = json_find(last_line(EVENT_SAMPLE), "step");

@@ -225,6 +225,13 @@ void check_patience(const char *file, int line, double since, const char *condit
         test_fail_at(file, line, "after %.0f s, still not %s", patience, condition);
 }
 
+void keep_busy(CUstream stream)
+{
+    static CUdeviceptr word;
+    word = word ? word : host_word();
+    CU(cuStreamWriteValue32(stream, word, 0, 0));
+}
+
 CUdeviceptr allocate(size_t bytes)
 {
     CUdeviceptr at;

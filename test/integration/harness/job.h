@@ -66,6 +66,10 @@ size_t native_in_hbm(CUdeviceptr at, size_t bytes);
     step
 void check_patience(const char *file, int line, double since, const char *condition);
 
+/* Before a short launch that must be timed. The library throws away a time if an idle GPU may have
+ * waited for the call through much of it, and on a busy machine every call is that slow. */
+void keep_busy(CUstream stream);
+
 /* Word i holds seed + i, once the work queued so far has run. */
 struct buffer {
     CUdeviceptr at;
