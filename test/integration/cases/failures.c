@@ -99,6 +99,11 @@ static struct holdings begin(void)
     return before;
 }
 
+static bool has_failed(const char *function)
+{
+    return job_is_managed() || strstr(all_failed, function);
+}
+
 /* The whole budget can still be had, and no more. */
 static void finish(struct holdings before, const char *must_have_failed)
 {
@@ -109,7 +114,7 @@ static void finish(struct holdings before, const char *must_have_failed)
     bool is_whole_or_nothing = count_messages("stay whole");
     buffer_retire(buffer_new(is_whole_or_nothing ? BUDGET_BYTES : card + BUDGET_BYTES - GRANULE));
     test_answer("failed", "%s", all_failed);
-    CHECK_MSG(job_is_managed() || strstr(all_failed, must_have_failed), "no %s", must_have_failed);
+    CHECK_MSG(has_failed(must_have_failed), "no %s", must_have_failed);
 }
 
 static struct buffer fill(struct block block)
@@ -175,11 +180,14 @@ static void in_allocation(void)
     finish(before, "cuMemSetAccess");
 }
 
+/* On a busy machine the sampler may release the memory first, which ends a sweep early. */
 static void in_free(void)
 {
     struct holdings before = begin();
+    const char *last_call = allocator == &allocators[ALLOCATOR_POOL] ? "cu" : "cuMemRelease";
     sweep_each_place(try_free);
-    finish(before, allocator == &allocators[ALLOCATOR_POOL] ? "cu" : "cuMemRelease");
+    AWAIT(has_failed(last_call), sweep_each_place(try_free));
+    finish(before, last_call);
 }
 
 static void in_export(void)

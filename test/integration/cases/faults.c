@@ -82,12 +82,14 @@ static bool step_finds_scratch_resident(struct buffer weights, struct buffer scr
 }
 
 /* Nearly any page that a probe can stand on is silent, though arguments show the block to be hot.
- */
+ * They count only once a launch is timed, or after half a second. Till then it may leave. */
 static void scratch_is_believed(void)
 {
     job_open();
     struct buffer scratch = buffer_new(GRANULE), weights = buffer_new(card);
     idle_at_length();
+    for (double until = test_wall_seconds() + 0.6; test_wall_seconds() < until; sleep_ms(2))
+        step_finds_scratch_resident(weights, scratch);
     AWAIT(step_finds_scratch_resident(weights, scratch), sleep_ms(2));
     for (double until = test_wall_seconds() + 5; test_wall_seconds() < until; sleep_ms(2))
         CHECK(step_finds_scratch_resident(weights, scratch));

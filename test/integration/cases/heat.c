@@ -154,8 +154,8 @@ static void decode_for_a_while(const struct buffer *layers)
             buffer_sweep(layers[i]);
 }
 
-/* As a decoder's embedding table is. Three passes over the layer pay for the swap, with no margin.
- */
+/* As a decoder's embedding table is. Three passes over the layer pay for the swap, with no margin
+ * for what a probe might make of them. */
 static void unused_data_makes_way_sooner(void)
 {
     job_needs_simulator("counts on the time of a pass");
@@ -170,7 +170,7 @@ static void unused_data_makes_way_sooner(void)
         gpu_read_sum(layer, card / 4 / sizeof(uint64_t), total, main_stream);
         sleep_ms(50);
     }
-    AWAIT(events_latest(layer).spilled <= card / 8, sleep_ms(10)); /* a probe may hold some back */
+    AWAIT(events_latest(layer).spilled <= card / 8, sleep_ms(10));
 }
 
 /* Least-recently-used would miss on every layer of this loop. */
@@ -245,6 +245,7 @@ const struct test_case heat_cases[] = {
     /* Other processes on a real card would be counted in these kernels' times. */
     {.name = "heat/unused-data-makes-way-sooner",
      .run = unused_data_makes_way_sooner,
+     {"CUDASIM_UVM_TOOLS=missing"},
      .managed = true},
     {.name = "heat/loop-settles", .run = loop_settles, .alone = true},
     {.name = "heat/hot-part-of-one-buffer", .run = hot_part_of_one_buffer, .alone = true},

@@ -15,14 +15,19 @@ enum {
 
 static struct block handles[HANDLES];
 
-static bool every_handle_is_shared_out(void)
+/* At any one point of the lap, a handle may be all in or all out. */
+static bool lap_shares_out_every_handle(void)
 {
-    for (size_t i = 0; i < HANDLES; i++) {
-        size_t present = native_in_hbm(handles[i].at, handles[i].bytes);
-        if (!present || present == handles[i].bytes)
-            return false;
+    unsigned shared = 0;
+    for (size_t layer = 0; layer < LAYERS; layer++) {
+        read_layer(layer, REREADS);
+        for (size_t i = 0; i < HANDLES; i++) {
+            size_t present = native_in_hbm(handles[i].at, handles[i].bytes);
+            shared |= (unsigned)(present && present < handles[i].bytes) << i;
+        }
     }
-    return true;
+    reader_check();
+    return shared == (1U << HANDLES) - 1;
 }
 
 /* The first two fit, and so are whole. An even schedule takes a part of each. */
@@ -37,7 +42,7 @@ static void whole_handles_are_cut_up(void)
             layers[i * PARTS + part] = buffer_part(whole, part, PARTS);
     }
     until("\"staged\"", lap);
-    AWAIT(every_handle_is_shared_out(), lap());
+    AWAIT(lap_shares_out_every_handle(), sleep_ms(1));
     run_laps(lap);
 }
 

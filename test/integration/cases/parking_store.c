@@ -172,19 +172,22 @@ static void deleted_at_exit(void)
 static char *port;
 static pid_t server;
 
+/* The server under another name, which tools/setup gets without starting a service. */
+#define SERVER "redis-check-rdb"
+
 static void be_the_server(void)
 {
     prctl(PR_SET_PDEATHSIG, SIGKILL);
     unsetenv("LD_PRELOAD");
-    execlp("redis-server", "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "",
-           "--dir", test_scratch_path("."), "--logfile", "server.log", (char *)NULL);
+    execlp(SERVER, "redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir",
+           test_scratch_path("."), "--logfile", "server.log", (char *)NULL);
     _exit(EXIT_FAILURE);
 }
 
 static void start_server(void)
 {
-    if (!strstr(run_shell("command -v redis-server"), "status 0"))
-        test_skip("needs redis-server");
+    if (!strstr(run_shell("command -v " SERVER), "status 0"))
+        test_skip("needs redis-tools");
     struct sockaddr_in address = {AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
     int fd = socket(AF_INET, SOCK_STREAM, 0);
     CHECK(!bind(fd, (struct sockaddr *)&address, sizeof address) &&
