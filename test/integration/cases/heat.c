@@ -164,6 +164,7 @@ static void unused_data_makes_way_sooner(void)
     for (int i = 0; i < 4; i++)
         allocate(card / 4);
     CUdeviceptr layer = allocate(card / 4);
+    CU(NATIVE(cuMemsetD8)(layer, 0, card / 4)); /* or making its pages would look like passes */
     idle_at_length();
     CHECK_EQ(events_latest(layer).spilled, card / 4);
     for (int pass = 0; pass < 3; pass++) {
@@ -242,11 +243,11 @@ const struct test_case heat_cases[] = {
     HEAT_FROM("graph-replays", by_graph),
     HEAT_FROM("copies", by_copies),
     {.name = "heat/modules-come-and-go", .run = modules_come_and_go, {REUSE_HANDLES}},
-    /* Other processes on a real card would be counted in these kernels' times. */
     {.name = "heat/unused-data-makes-way-sooner",
      .run = unused_data_makes_way_sooner,
      {"CUDASIM_UVM_TOOLS=missing"},
      .managed = true},
+    /* Other processes on a real card would be counted in these kernels' times. */
     {.name = "heat/loop-settles", .run = loop_settles, .alone = true},
     {.name = "heat/hot-part-of-one-buffer", .run = hot_part_of_one_buffer, .alone = true},
     {.name = "heat/reread-beats-swept", .run = reread_beats_swept, .alone = true},
