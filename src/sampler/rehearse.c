@@ -251,9 +251,9 @@ static bool fix(struct survey *survey, struct device *device, enum outcome outco
     if (outcome == SCHEDULE_FIXED || director->say != SAY_FIXED)
         director->fixed_at = survey->to;
     director->say = SAY_FIXED;
-    survey_hand_over(survey, &director->present);
     director->quiet = QUIET + (uint64_t)(2 * promise_of(director, survey) * SECOND);
     director->fixed_until = MAX(wall_now(), director->next_review) + director->quiet;
+    survey_hand_over(survey, &director->present);
     return outcome == SCHEDULE_FIXED;
 }
 

@@ -32,7 +32,7 @@ static void gate_waits_for_long_work(void)
     for (size_t i = FIRST_SPILLED; i < LAYERS; i++)
         read_in_parts(i, SLOW_PASSES);
     reader_check();
-    AWAIT(has_moved_for("\"hot\""), sleep_ms(5));
+    AWAIT(moves_for("\"hot\""), sleep_ms(5));
     model_retire();
 }
 
@@ -154,7 +154,7 @@ static void queued_launches_outlast_a_move(void)
     AWAIT(is_resident(other), heat_by_copy(other, beside));
     *(volatile uint32_t *)flag = 1;
     reader_check();
-    AWAIT(has_moved_for("\"staged\""), sleep_ms(10));
+    AWAIT(moves_for("\"staged\""), sleep_ms(10));
     model_retire();
 }
 
@@ -190,7 +190,7 @@ static void long_loop_moves_nothing(void)
             gpu_sum(weights[i], bytes / sizeof(uint64_t), 1, total, NULL);
         CU(cuCtxSynchronize());
     }
-    CHECK(!has_moved_for("\"hot\""));
+    CHECK(!moves_for("\"hot\""));
 }
 
 const struct test_case backlog_cases[] = {

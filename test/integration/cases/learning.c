@@ -270,6 +270,35 @@ static void fixed_set_outlasts_a_slow_lap(void)
     model_retire();
 }
 
+/* With so many passes a long step is seconds of work, which a thread queues at once and awaits. */
+enum {
+    HEAVY_REREADS = 1 << 18
+};
+
+static void heavy_step(void)
+{
+    reread_slices(FIRST_LONG, LONG_LAYERS, HEAVY_REREADS, 1);
+    sleep_ms(10);
+}
+
+/* Were heat to have the say after the wait, it would bring in the inner loop's layers. */
+static void fixed_set_outlasts_the_wait_for_a_lap(void)
+{
+    job_needs_simulator("would read in place for minutes");
+    model_new();
+    until("\"loop\"", heavy_step);
+    for (int i = 0; i < TRIAL_LAPS / 2; i++)
+        heavy_step();
+    size_t by_heat = moves_for("\"hot\"");
+    sleep_ms(FORGETTING_MS);
+    for (int i = 0; i < 4; i++) {
+        reread_slices(0, SHORT_LAYERS, HEAVY_REREADS, 0);
+        sleep_ms(REVIEWING_MS);
+    }
+    CHECK_EQ(moves_for("\"hot\""), by_heat);
+    model_retire();
+}
+
 enum {
     UNLISTED = 3,
     NEWCOMERS = 4
@@ -371,7 +400,7 @@ static void operand_is_cut_short_beside_staged_ones(void)
         layers[i] = buffer_new(card / 8);
     until("\"staged\"", lap_with_cut_scratch);
     AWAIT(scratch_stays(), sleep_ms(10));
-    CHECK(!has_moved_for("\"staging-failed\""));
+    CHECK(!moves_for("\"staging-failed\""));
     model_retire();
 }
 
@@ -392,6 +421,9 @@ const struct test_case learning_cases[] = {
      .run = fixed_set_outlasts_erratic_steps,
      {MAPPED_ONLY}},
     {.name = "staging/fixed-set-outlasts-a-slow-lap", .run = fixed_set_outlasts_a_slow_lap},
+    {.name = "staging/fixed-set-outlasts-the-wait-for-a-lap",
+     .run = fixed_set_outlasts_the_wait_for_a_lap,
+     {MAPPED_ONLY}},
     {.name = "staging/fixed-set-keeps-what-is-still-used",
      .run = fixed_set_keeps_what_is_still_used},
     {"staging/operands-that-look-small", operands_that_look_small, .verify = verify_staged},

@@ -157,7 +157,7 @@ static bool has_forecast(double resident)
 {
     lap();
     const char *line = last_line(EVENT_SAMPLE), *forecast = json_find(line, "forecast");
-    if (!forecast || !has_moved_for("\"staged\""))
+    if (!forecast || !moves_for("\"staged\""))
         return false;
     uint64_t lost = json_integer(forecast, "as_it_is_ns");
     return is_near(json_find(line, "step"), "resident_ns", resident, 0.15) &&

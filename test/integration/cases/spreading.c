@@ -92,7 +92,7 @@ static void nothing_is_spread(void)
         step();
         sleep_ms(10);
     }
-    CHECK(!has_moved_for("\"spread\""));
+    CHECK(!moves_for("\"spread\""));
     model_retire();
 }
 

@@ -233,7 +233,7 @@ static void stops_when_it_does_not_pay(void)
     learn(lap_by_table);
     run_laps(lap_by_table);
     run_laps(lap_by_table);
-    CHECK(!has_moved_for("\"staging-"));
+    CHECK(!moves_for("\"staging-"));
     listed_passes = 1;
     until("\"staging-failed\"", lap_by_table);
     model_retire();

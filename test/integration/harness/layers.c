@@ -85,19 +85,18 @@ void lap(void)
     reader_check();
 }
 
-bool has_moved_for(const char *reason)
+size_t moves_for(const char *reason)
 {
     struct events log = events_read();
-    for (size_t i = 0; i < log.count; i++) {
-        if (log.all[i].kind == EVENT_MOVE && strstr(log.all[i].line, reason))
-            return true;
-    }
-    return false;
+    size_t count = 0;
+    for (size_t i = 0; i < log.count; i++)
+        count += log.all[i].kind == EVENT_MOVE && strstr(log.all[i].line, reason);
+    return count;
 }
 
 void until(const char *reason, void (*step)(void))
 {
-    AWAIT(has_moved_for(reason), {
+    AWAIT(moves_for(reason), {
         step();
         sleep_ms(10);
     });

@@ -32,7 +32,7 @@ void read_layer(size_t index, unsigned passes);
 void multiply_layer(size_t index, struct gpu_operation operation);
 void read_layers(size_t count, unsigned passes);
 void lap(void);
-bool has_moved_for(const char *reason);
+size_t moves_for(const char *reason);
 void until(const char *reason, void (*step)(void));
 void learn(void (*step)(void));
 void run_laps(void (*step)(void));
