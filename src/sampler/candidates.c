@@ -10,6 +10,9 @@
 
 #define FIRST_CAPACITY 256
 
+/* What was allocated or copied to more lately than this is likely to have its first launch next. */
+#define FRESH_SECONDS 0.1F
+
 /* Kept between rounds: large blocks that come and go would fragment the thread's heap. */
 static struct candidates list;
 static size_t capacity;
@@ -74,7 +77,8 @@ static void describe_past(struct candidate *candidate)
     struct heat heat = range->heat ? range->heat[candidate->index] : (struct heat){0};
     if (candidate->probed || range->wanted)
         return;
-    if (candidate->resident && !heat.launched && candidate->heat <= 1)
+    if (candidate->resident && !heat.launched && candidate->heat <= 1 &&
+        candidate->idle > FRESH_SECONDS)
         candidate->heat = PLANNER_UNUSED_HEAT;
     else if (!candidate->resident && heat.covers)
         candidate->heat = MAX(candidate->heat - 1, 0);

@@ -109,6 +109,30 @@ static void scratch_borrows_headroom(void)
     }
 }
 
+/* What makes the headroom good again is memory that has gone cold, and not the loans themselves.
+ * One that has lain unused for a tenth of a second may go first. */
+static void new_scratch_outlasts_cold_data(void)
+{
+    job_needs_simulator("counts on the time of a pass");
+    gpu_open();
+    CU(cuDeviceTotalMem(&card, gpu.device));
+    size_t bytes = card + card / 8;
+    CUdeviceptr ballast = allocate(bytes), total = allocate(sizeof(uint64_t));
+    for (int i = 0; i < 50; i++, sleep_ms(20)) {
+        size_t skipped = i < 10 ? 0 : bytes - card / 16;
+        gpu_sum(ballast + skipped, (bytes - skipped) / sizeof(uint64_t), i < 10 ? 1 : 1000, total,
+                main_stream);
+        CU(cuStreamSynchronize(main_stream));
+    }
+    idle_at_length();
+    double began = test_wall_seconds();
+    CUdeviceptr first = allocate(GRANULE);
+    for (size_t left = native_free_bytes(); left >= card / 100 / 2; left -= GRANULE)
+        allocate(GRANULE);
+    AWAIT(native_free_bytes() >= card / 100 / 2, sleep_ms(1));
+    CHECK(native_in_hbm(first, GRANULE) || test_wall_seconds() > began + 0.1);
+}
+
 static void cap_holds_on_a_larger_card(void)
 {
     job_open();
@@ -168,6 +192,9 @@ const struct test_case placement_cases[] = {
     {.name = "placement/scratch-borrows-headroom",
      .run = scratch_borrows_headroom,
      {"CUDASIM_HBM=2G"}},
+    {.name = "placement/new-scratch-outlasts-cold-data",
+     .run = new_scratch_outlasts_cold_data,
+     {"CUDASIM_HBM=2G", MAPPED_ONLY}},
     {.name = "placement/cap-holds", .run = cap_holds_on_a_larger_card, {CAPPED_CARD}},
     {0},
 };
