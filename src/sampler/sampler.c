@@ -92,7 +92,7 @@ static void note_upheaval(bool may_be_habit)
     uint64_t now = wall_now();
     if (may_be_habit && now - last < USUAL_UPHEAVALS)
         return;
-    last = now;
+    last = may_be_habit ? now : last;
     had_upheaval = true;
 }
 
