@@ -24,7 +24,7 @@
 #define EXPLAINING_TIME SECOND
 
 /* On a large card a loop takes longer than that to come round, and may be queued a lap ahead. So a
- * kernel's claim stands for at least so many readings of what is spilled. */
+ * kernel's claim stands for at least so many laps over what is spilled. */
 #define EXPLAINING_LAPS 2
 
 /* Now and then one such chunk is probed. If they then claim this much of it with no fault, and for
@@ -229,14 +229,18 @@ static void review_touch(struct lookout *lookout, struct range *range, size_t ch
 }
 
 /* Scratch shares blocks with other small tensors, so its pages may be mostly silent and a few hot.
- */
-static bool belies_arguments(const struct range *range, size_t chunk)
+ * A launch makes its claim as it is queued, and can fault only once it runs. */
+static bool belies_arguments(const struct lookout *lookout, const struct range *range, size_t chunk)
 {
     const struct watch *watch = &range->watches->list.of[chunk];
-    const struct hearsay *hearsay = &range->watches->hearsay[chunk];
-    return range->bytes >= LEAST_FITTED_BLOCK && watch->explained && watch->probe == PROBE_SET &&
-           now > hearsay->probed_at + CHECK_PATIENCE &&
-           claimed_passes(range, chunk) > hearsay->claimed + FALSE_PASSES;
+    struct hearsay *hearsay = &range->watches->hearsay[chunk];
+    if (range->bytes < LEAST_FITTED_BLOCK || !watch->explained || watch->probe != PROBE_SET ||
+        claimed_passes(range, chunk) <= hearsay->claimed + FALSE_PASSES)
+        return false;
+    if (hearsay->suspect_at < hearsay->probed_at)
+        hearsay->suspect_at = now;
+    return now > hearsay->probed_at + CHECK_PATIENCE &&
+           now > hearsay->suspect_at + MAX(LATELY, lookout->claim_time);
 }
 
 /* Tells the scout what only the heap knows. */
@@ -261,7 +265,7 @@ static void update_watch(struct lookout *lookout, struct range *range, size_t ch
     if (watch->touched)
         review_touch(lookout, range, chunk);
     else if (!lookout->lost)
-        range->watches->doubted |= belies_arguments(range, chunk);
+        range->watches->doubted |= belies_arguments(lookout, range, chunk);
     lookout->checkable += lookout->scout.news.census && is_checkable(watch);
 }
 
@@ -302,8 +306,7 @@ static bool review(struct lookout *lookout, struct device *device, bool census)
     lookout->probing &= !news.launches || !news.settled[false] || !news.settled[true];
     news.late = count_launches() != launches;
     scout_begin(&lookout->scout, news);
-    double lap = (double)device_spilled(device) / model_of(device)->rates.link;
-    lookout->claim_time = (uint64_t)(EXPLAINING_LAPS * lap * SECOND);
+    lookout->claim_time = (uint64_t)(EXPLAINING_LAPS * model_spilled_lap(device) * SECOND);
     lookout->checkable = census ? 0 : lookout->checkable;
     struct range *range;
     DL_FOREACH (device->ranges, range)

@@ -154,14 +154,19 @@ static bool is_known(const struct use *use)
 }
 
 /* A guess from a habit leaves out rereading, and which operand this was is not known any more. */
-static double traffic_of(const struct use *use, struct guess guess)
+static double passes_of(const struct use *use, struct guess guess)
 {
     double passes = is_known(use) ? guess.passes : UNKNOWN_PASSES;
     for (size_t place = 0; place < PLACES_ASKED && !uses_estimate(use).span; place++) {
         double usual = habits_passes(use->subject, place);
         passes = usual > 1 ? MAX(passes, usual) : passes;
     }
-    return (double)guess.span * passes * use->launches;
+    return passes;
+}
+
+static double traffic_of(const struct use *use, struct guess guess)
+{
+    return (double)guess.span * passes_of(use, guess) * use->launches;
 }
 
 static void credit_use(const struct use *use, const struct allocation *allocation)
@@ -172,14 +177,17 @@ static void credit_use(const struct use *use, const struct allocation *allocatio
     traffic += traffic_of(use, guess);
     if (plots_take_launches(use))
         return;
-    if (passes <= 1 || likely >= span) {
-        model_credit(allocation, use->address, span, passes * use->launches, BY_KERNEL);
-        return;
-    }
     /* An upload may have been one piece of many, so what lies past its end keeps one pass. */
-    double rereads = (passes - 1) * (double)span / (double)likely;
-    model_credit(allocation, use->address, span, use->launches, BY_KERNEL);
-    model_credit(allocation, use->address, likely, rereads * use->launches, BY_KERNEL);
+    double throughout = passes <= 1 || likely >= span ? passes : 1;
+    uint64_t spilled =
+        model_credit(allocation, use->address, span, throughout * use->launches, BY_KERNEL);
+    if (passes > throughout) {
+        double rereads = (passes - 1) * (double)span / (double)likely;
+        model_credit(allocation, use->address, likely, rereads * use->launches, BY_KERNEL);
+    }
+    if (spilled && allocation->device->managed)
+        model_note_operands(allocation->device, (double)spilled * use->launches,
+                            passes_of(use, guess));
 }
 
 /* Heat that a fault's delay puts past an operand's end would be there to stay. */

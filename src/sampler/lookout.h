@@ -8,7 +8,8 @@
 /* What else is known of a chunk. */
 struct hearsay {
     uint64_t probed_at;
-    float claimed; /* the passes that arguments had earned it by then */
+    uint64_t suspect_at; /* if later, when that probe's silence first belied the arguments */
+    float claimed;       /* the passes that arguments had earned it when it was probed */
     uint32_t faults;
     uint32_t credited_at; /* the low bits of when arguments last showed it */
     uint8_t credits;

@@ -18,6 +18,10 @@
 /* Of a chunk, in bytes. A rate of use that is estimated never quite falls to nothing. */
 #define LEAST_SPENT 65536
 
+/* The usual passes are a mean over about this many times what is spilled, so that an optimizer's
+ * sweep does not hide the products that are still queued before it. */
+#define REMEMBERED_SWEEPS 16
+
 static struct model models[MAX_DEVICES];
 
 struct model *model_of(const struct device *device)
@@ -145,21 +149,39 @@ static float warm_run(const struct piece *run, double passes, enum user user, ui
     return hottest;
 }
 
-void model_credit(const struct allocation *allocation, CUdeviceptr address, uint64_t bytes,
-                  double passes, enum user user)
+uint64_t model_credit(const struct allocation *allocation, CUdeviceptr address, uint64_t bytes,
+                      double passes, enum user user)
 {
     struct model *model = model_of(allocation->device);
-    uint64_t now = wall_now();
+    uint64_t now = wall_now(), spilled = 0;
     for (struct piece run = piece_before(allocation, address, bytes);
          run_next(&run) && model_heat(run.range);) {
         enum tier tier = model_tier(run.range, run.chunk);
         float hottest = warm_run(&run, passes, user, model->pace.epoch, now);
-        if (tier != TIER_HBM)
+        if (tier != TIER_HBM) {
             model->hottest_spilled = MAX(model->hottest_spilled, hottest);
+            spilled += run.bytes;
+        }
         double traffic = passes * (double)run.bytes;
         meter_traffic(run.range, run.chunk, traffic);
         model->unclocked_seconds += traffic / rate_of(allocation->device, tier);
     }
+    return spilled;
+}
+
+void model_note_operands(const struct device *device, double bytes, double passes)
+{
+    struct model *model = model_of(device);
+    double kept = 1 / (1 + bytes / (REMEMBERED_SWEEPS * (double)MAX(device_spilled(device), 1)));
+    model->operand_bytes = kept * (model->operand_bytes + bytes);
+    model->operand_traffic = kept * (model->operand_traffic + bytes * passes);
+}
+
+double model_spilled_lap(const struct device *device)
+{
+    const struct model *model = model_of(device);
+    double passes = MAX(model->operand_traffic / MAX(model->operand_bytes, 1), 1);
+    return passes * (double)device_spilled(device) / model->rates.link;
 }
 
 void model_forget(const struct allocation *allocation, CUdeviceptr address, uint64_t bytes)

@@ -11,8 +11,9 @@ struct model {
     struct rates rates;
     bool measured; /* the link's rate, by a move */
     struct pace pace;
-    double unclocked_seconds; /* of the work credited since the pace last advanced */
-    float hottest_spilled;    /* of the chunks credited since this was last cleared */
+    double unclocked_seconds;              /* of the work credited since the pace last advanced */
+    float hottest_spilled;                 /* of the chunks credited since this was last cleared */
+    double operand_bytes, operand_traffic; /* off the card, of recent launches */
 };
 
 /* Walks the parts of some bytes that lie in each chunk, and on through adjoining mappings. */
@@ -56,9 +57,15 @@ enum user {
     BY_COPY
 };
 
-/* Records that work made this many passes over them. */
-void model_credit(const struct allocation *allocation, CUdeviceptr address, uint64_t bytes,
-                  double passes, enum user user);
+/* Records that work made this many passes over them. Returns those that are off the card. */
+uint64_t model_credit(const struct allocation *allocation, CUdeviceptr address, uint64_t bytes,
+                      double passes, enum user user);
+
+/* Records that launches made this many passes each, over these spilled bytes in all. */
+void model_note_operands(const struct device *device, double bytes, double passes);
+
+/* The time that a loop of such launches would spend on what is spilled, with at least one pass. */
+double model_spilled_lap(const struct device *device);
 
 /* Takes back the heat that arguments have given the chunks which lie wholly in them. */
 void model_forget(const struct allocation *allocation, CUdeviceptr address, uint64_t bytes);

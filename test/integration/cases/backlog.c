@@ -1,6 +1,7 @@
 /* On a card the job is far ahead of the GPU, and a step may outlast any of the library's deadlines.
  */
 #include "cases.h"
+#include "json.h"
 #include "layers.h"
 
 #include <pthread.h>
@@ -173,24 +174,57 @@ static void learns_in_real_time(void)
     model_retire();
 }
 
+enum {
+    MOST_WEIGHTS = 400,
+    WEIGHT_MIB = 256
+};
+
+static CUdeviceptr weights[MOST_WEIGHTS], weights_total;
+static size_t weight_count;
+
+static void weights_new(size_t count)
+{
+    job_needs_simulator("needs kernels of a known length");
+    gpu_open();
+    CU(cuMemAlloc(&weights_total, sizeof(uint64_t)));
+    for (; weight_count < count; weight_count++)
+        CU(cuMemAlloc(&weights[weight_count], WEIGHT_MIB * MIB));
+    CU(cuCtxSynchronize());
+}
+
+static void read_weights(int laps, unsigned passes)
+{
+    for (int lap = 0; lap < laps; lap++) {
+        for (size_t i = 0; i < weight_count; i++)
+            gpu_sum(weights[i], WEIGHT_MIB * MIB / sizeof(uint64_t), passes, weights_total, NULL);
+        CU(cuCtxSynchronize());
+    }
+}
+
 /* A lap takes 1.6 s, so its first layers seem long unused as its last are read, and launches are
  * heard of long before they meet a probe. Neither is a sign of hidden work. */
 static void long_loop_moves_nothing(void)
 {
-    job_needs_simulator("needs kernels of a known length");
-    const size_t bytes = 256 * MIB;
-    CUdeviceptr weights[400], total;
-    gpu_open();
-    CU(cuMemAlloc(&total, sizeof(uint64_t)));
-    for (size_t i = 0; i < sizeof weights / sizeof *weights; i++)
-        CU(cuMemAlloc(&weights[i], bytes));
-    CU(cuCtxSynchronize());
-    for (int lap = 0; lap < 6; lap++) {
-        for (size_t i = 0; i < sizeof weights / sizeof *weights; i++)
-            gpu_sum(weights[i], bytes / sizeof(uint64_t), 1, total, NULL);
-        CU(cuCtxSynchronize());
-    }
+    weights_new(MOST_WEIGHTS);
+    read_weights(6, 1);
     CHECK(!moves_for("\"hot\""));
+}
+
+static uint64_t probes_so_far(void)
+{
+    return json_integer(json_find(events_last_line(EVENT_SAMPLE), "totals"), "probes");
+}
+
+/* Rereading makes this lap take 1.4 s, and a limit on moves keeps it from being staged. Arguments
+ * that are believed get four probes a second, and hidden work about seventy. */
+static void loop_is_long_by_rereading(void)
+{
+    weights_new(24);
+    read_weights(5, REREADS);
+    uint64_t before = probes_so_far();
+    double began = test_wall_seconds();
+    read_weights(3, REREADS);
+    CHECK((double)(probes_so_far() - before) < 15 * (test_wall_seconds() - began));
 }
 
 const struct test_case backlog_cases[] = {
@@ -215,6 +249,12 @@ const struct test_case backlog_cases[] = {
     {.name = "backlog/long-loop-moves-nothing",
      .run = long_loop_moves_nothing,
      {REAL_TIME, "CUDASIM_HBM=32G", "VRAMPOOL_HBM=24G", "VRAMPOOL_TIERS=host=256G"},
+     .timeout_s = 120,
+     .managed = true},
+    {.name = "backlog/long-rereading-loop-is-believed",
+     .run = loop_is_long_by_rereading,
+     {REAL_TIME, "CUDASIM_HBM=8G", "VRAMPOOL_HBM=4G", "VRAMPOOL_TIERS=host=16G",
+      "VRAMPOOL_MOVE_RATE=50G"},
      .timeout_s = 120,
      .managed = true},
     {"backlog/learns-in-real-time", learns_in_real_time, {REAL_TIME}, .verify = verify_staged},

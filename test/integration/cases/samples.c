@@ -11,16 +11,6 @@
 
 #define PARTS 12
 
-static const char *last_line(enum event_kind kind)
-{
-    struct events log = events_read();
-    for (size_t i = log.count; i-- > 0;) {
-        if (log.all[i].kind == kind)
-            return log.all[i].line;
-    }
-    return "{}";
-}
-
 /* It is not inlined, so that its stack differs. */
 static __attribute__((noinline)) uint64_t origin_of_another_place(void)
 {
@@ -41,7 +31,7 @@ static void origins(void)
 
     uint64_t other = origin_of_another_place();
     CHECK(other != numbers[0]);
-    const char *line = last_line(EVENT_ORIGIN);
+    const char *line = events_last_line(EVENT_ORIGIN);
     CHECK_EQ(json_integer(line, "origin"), other);
     CHECK(json_has_text(json_find(line, "frames") + 1, "library", "integration"));
 }
@@ -63,7 +53,7 @@ static bool is_near(const char *step, const char *key, double seconds, double sh
 
 static bool has_sampled(double seconds)
 {
-    const char *step = json_find(last_line(EVENT_SAMPLE), "step");
+    const char *step = json_find(events_last_line(EVENT_SAMPLE), "step");
     return step && json_integer(step, "launches") == PARTS && is_near(step, "ns", seconds, 0.15) &&
            is_near(step, "busy_ns", seconds, 0.15) &&
            json_integer(step, "resident_ns") < json_integer(step, "ns") / 4;
@@ -72,7 +62,7 @@ static bool has_sampled(double seconds)
 /* The totals start with the filling, so they only approach the share that is spilled. */
 static bool link_has_a_third(void)
 {
-    const char *totals = json_find(last_line(EVENT_SAMPLE), "totals");
+    const char *totals = json_find(events_last_line(EVENT_SAMPLE), "totals");
     double link = (double)json_integer(totals, "host_traffic_bytes");
     double share = link / (link + (double)json_integer(totals, "hbm_traffic_bytes"));
     return share > 0.25 && share < 0.5;
@@ -87,7 +77,8 @@ static void steps(void)
     AWAIT(has_sampled(run_step(whole, out)) && link_has_a_third(), sleep_ms(5));
 
     const char *costliest = text_of("[[%d,", (int)events_latest(whole.at).id);
-    CHECK(!strncmp(json_find(last_line(EVENT_SAMPLE), "costliest"), costliest, strlen(costliest)));
+    CHECK(!strncmp(json_find(events_last_line(EVENT_SAMPLE), "costliest"), costliest,
+                   strlen(costliest)));
     buffer_retire(whole);
 }
 
@@ -121,7 +112,7 @@ static bool has_timed_relay(uint64_t *launches)
         CHECK(!pthread_create(&thread, NULL, run_backward, NULL) && !pthread_join(thread, NULL));
     }
     CU(cuStreamSynchronize(main_stream));
-    const char *timed = json_find(last_line(EVENT_SAMPLE), "step");
+    const char *timed = json_find(events_last_line(EVENT_SAMPLE), "step");
     *launches = timed ? json_integer(timed, "launches") : 0;
     return timed;
 }
@@ -156,7 +147,7 @@ static double resident_lap(void)
 static bool has_forecast(double resident)
 {
     lap();
-    const char *line = last_line(EVENT_SAMPLE), *forecast = json_find(line, "forecast");
+    const char *line = events_last_line(EVENT_SAMPLE), *forecast = json_find(line, "forecast");
     if (!forecast || !moves_for("\"staged\""))
         return false;
     uint64_t lost = json_integer(forecast, "as_it_is_ns");
@@ -180,7 +171,7 @@ static bool has_timed_graph(CUgraphExec graph, bool is_opaque)
     keep_busy(main_stream);
     CU(cuGraphLaunch(graph, main_stream));
     CU(cuStreamSynchronize(main_stream));
-    const char *step = json_find(last_line(EVENT_SAMPLE), "step");
+    const char *step = json_find(events_last_line(EVENT_SAMPLE), "step");
     return step && json_integer(step, "busy_ns") &&
            json_integer(step, "opaque_ns") == (is_opaque ? json_integer(step, "busy_ns") : 0);
 }

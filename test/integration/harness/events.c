@@ -103,6 +103,16 @@ struct event events_latest(uint64_t address)
     FAIL("the log never mentions address %#llx", (unsigned long long)address);
 }
 
+const char *events_last_line(enum event_kind kind)
+{
+    struct events log = events_read();
+    for (size_t i = log.count; i-- > 0;) {
+        if (log.all[i].kind == kind)
+            return log.all[i].line;
+    }
+    return "{}";
+}
+
 uint64_t events_counter(const char *name)
 {
     struct events log = events_read();
