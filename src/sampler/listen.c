@@ -164,17 +164,17 @@ static double passes_of(const struct use *use, struct guess guess)
     return passes;
 }
 
-static double traffic_of(const struct use *use, struct guess guess)
+static double traffic_of(const struct use *use, uint64_t span, double passes)
 {
-    return (double)guess.span * passes_of(use, guess) * use->launches;
+    return (double)span * passes * use->launches;
 }
 
 static void credit_use(const struct use *use, const struct allocation *allocation)
 {
     struct guess guess = timings_guess(use, allocation, epoch_of(allocation));
     uint64_t span = guess.span, likely = guess.likely;
-    double passes = guess.passes;
-    traffic += traffic_of(use, guess);
+    double passes = guess.passes, with_rereads = passes_of(use, guess);
+    traffic += traffic_of(use, span, with_rereads);
     if (plots_take_launches(use))
         return;
     /* An upload may have been one piece of many, so what lies past its end keeps one pass. */
@@ -186,8 +186,7 @@ static void credit_use(const struct use *use, const struct allocation *allocatio
         model_credit(allocation, use->address, likely, rereads * use->launches, BY_KERNEL);
     }
     if (spilled && allocation->device->managed)
-        model_note_operands(allocation->device, (double)spilled * use->launches,
-                            passes_of(use, guess));
+        model_note_operands(allocation->device, (double)spilled * use->launches, with_rereads);
 }
 
 /* Heat that a fault's delay puts past an operand's end would be there to stay. */
@@ -260,8 +259,10 @@ double listen_traffic(bool with_waiting)
     index_hold();
     for (const struct use *use = waiting; use && with_waiting; use = use->next_waiting) {
         const struct allocation *allocation = index_find_pooled(use->address);
-        if (allocation)
-            bytes += traffic_of(use, timings_guess(use, allocation, epoch_of(allocation)));
+        if (!allocation)
+            continue;
+        struct guess guess = timings_guess(use, allocation, epoch_of(allocation));
+        bytes += traffic_of(use, guess.span, passes_of(use, guess));
     }
     index_release();
     return bytes;

@@ -115,11 +115,9 @@ const char *events_last_line(enum event_kind kind)
 
 uint64_t events_counter(const char *name)
 {
-    struct events log = events_read();
-    for (size_t i = log.count; i-- > 0;)
-        if (log.all[i].kind == EVENT_SUMMARY)
-            return json_integer(log.all[i].line, name);
-    FAIL("the log has no summary");
+    const char *summary = events_last_line(EVENT_SUMMARY);
+    CHECK_MSG(strcmp(summary, "{}") != 0, "the log has no summary");
+    return json_integer(summary, name);
 }
 
 /* What one process's lines have added up to so far. */

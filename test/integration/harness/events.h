@@ -44,7 +44,7 @@ size_t events_count(enum event_kind kind);
 /* This process's last word on the allocation at an address. Having none fails the case. */
 struct event events_latest(uint64_t address);
 
-/* The last line of that kind. */
+/* The last line of that kind, or "{}". */
 const char *events_last_line(enum event_kind kind);
 
 /* A counter of the last summary, so for verify functions. */
